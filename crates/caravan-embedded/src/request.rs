@@ -46,6 +46,8 @@ pub struct Request {
     pub messages: Vec<Message>,
     /// How many leading messages other processes will send too. Their state is saved on disk.
     pub fixed: usize,
+    /// Names the conversation, so that it returns to the context that has read it.
+    pub conversation: String,
     /// A JSON schema that the reply obeys, laid out as `{"a": 1, "b": [2, 3]}`.
     pub schema: Option<serde_json::Value>,
     /// Let a model that can think do so before it replies, for up to this many tokens.

@@ -11,6 +11,8 @@ use serde_json::Value;
 
 use super::wording::Wording;
 
+const USUAL_JOBS: usize = 4;
+
 #[derive(Serialize, Deserialize)]
 pub(super) struct Plan {
     pub(super) provider: String,
@@ -75,8 +77,7 @@ impl Terms {
 impl Plan {
     /// How many tasks one process runs at once.
     pub(super) fn jobs(&self) -> usize {
-        let usual = if self.provider == crate::settings::EMBEDDED { 1 } else { 4 };
-        self.terms.jobs.map_or(usual, usize::from).max(1)
+        self.terms.jobs.map_or(USUAL_JOBS, usize::from).max(1)
     }
 
     /// The tasks that this run is about, with their places: all, or a sample spread evenly over them.

@@ -46,7 +46,7 @@ pub(super) async fn run(
     plan: Arc<Plan>,
     shard: Shard,
     folder: &Folder,
-    settings: Settings,
+    mut settings: Settings,
     cancel: &CancellationToken,
 ) -> anyhow::Result<()> {
     let (own, stop, runtime) = (folder.clone(), cancel.child_token(), Handle::current());
@@ -55,6 +55,8 @@ pub(super) async fn run(
         for task in plan.tasks.iter().filter(|task| shard.has(task)) {
             lanes.entry(task.lane).or_default().push(task);
         }
+        let jobs = plan.jobs().min(lanes.len());
+        settings.tasks_at_once = jobs;
         let meter = Arc::new(Meter::new(lanes.values().map(Vec::len).sum(), settings.verbose));
         let crew = Crew {
             plan: &plan,
@@ -64,7 +66,7 @@ pub(super) async fn run(
             events: Events::new(vec![meter.clone()]),
             cancel: stop,
         };
-        work_through(lanes.into_values().collect(), &crew, &meter, &runtime)
+        work_through(lanes.into_values().collect(), jobs, &crew, &meter, &runtime)
     });
     let mut work = std::pin::pin!(work);
     loop {
@@ -79,11 +81,11 @@ pub(super) async fn run(
 
 fn work_through(
     lanes: Vec<Vec<&Task>>,
+    jobs: usize,
     crew: &Crew,
     meter: &Meter,
     runtime: &Handle,
 ) -> anyhow::Result<()> {
-    let jobs = crew.plan.jobs().min(lanes.len());
     allow_open_files(jobs as u64 * FILES_PER_JOB);
     let (queue, fault) = (Mutex::new(lanes.into_iter()), Mutex::new(None));
     let stop = |error: anyhow::Error| {

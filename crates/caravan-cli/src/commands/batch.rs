@@ -40,7 +40,7 @@ pub(crate) struct Args {
     /// Let tasks change their directories; those that share one run one at a time
     #[arg(long)]
     write: bool,
-    /// Tasks to run at once, in each shard [default: 4, or 1 on the embedded model]
+    /// Tasks to run at once, in each shard [default: 4]
     #[arg(short, long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=512))]
     jobs: Option<u16>,
     /// Run only this many, spread over the input, and print their results

@@ -1,9 +1,10 @@
-//! Runs one model on a thread of its own, one request at a time.
+//! Runs one copy of a model on threads of its own, with one request at a time in each context.
 //!
-//! The thread keeps the model's cache between requests, so a conversation that
+//! A context keeps its cache between requests, so a conversation that
 //! grows is read once. Dropping a request's future interrupts it within one
 //! tensor operation and leaves the engine ready for the next.
 
+mod contexts;
 mod generate;
 mod grammar;
 mod output;
@@ -17,7 +18,7 @@ mod tests;
 use std::cell::Cell;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
-use std::sync::{Mutex, mpsc};
+use std::sync::{Mutex, PoisonError, mpsc};
 use std::thread;
 use std::time::Duration;
 
@@ -36,6 +37,9 @@ const SHUTDOWN: Duration = Duration::from_secs(2);
 pub struct Options {
     /// Threads to compute on. At 0: the usable cores, and at most 8 outside a batch job.
     pub threads: usize,
+    /// Conversations to keep and answer at once, each on its share of the threads.
+    /// There is always one, and no more than memory has room for.
+    pub contexts: usize,
     /// Tokens that prompt and reply may take together. By default, the model's own
     /// limit, at most 32,768, and less if memory is short.
     pub window: Option<usize>,
@@ -51,7 +55,14 @@ pub struct Engine {
     // Dropped first, which ends the thread that `_running` then waits for.
     jobs: mpsc::Sender<Job>,
     _running: Running,
+    size: Size,
+}
+
+/// What the model and the memory allow.
+#[derive(Debug, Clone, Copy)]
+struct Size {
     window: usize,
+    contexts: usize,
 }
 
 /// Waits when dropped, so that llama.cpp is not still at work while the process exits.
@@ -74,18 +85,21 @@ impl Engine {
         let (jobs, queue) = mpsc::channel();
         let (task, loaded, watcher) = task::channel();
         let path = path.to_owned();
-        thread::Builder::new()
-            .name("embedded-engine".into())
-            .stack_size(STACK_BYTES)
-            .spawn(move || serve(&path, &options, &task, loaded, &queue, alive))
+        worker()
+            .spawn(move || serve(&path, &options, &task, loaded, queue, alive))
             .map_err(|error| Error::Engine(format!("cannot start its thread: {error}")))?;
-        let window = watcher.follow(|_| {}).await?;
-        Ok(Self { jobs, _running: running, window })
+        let size = watcher.follow(|_| {}).await?;
+        Ok(Self { jobs, _running: running, size })
     }
 
     /// The tokens that prompt and reply may take together.
     pub fn window(&self) -> usize {
-        self.window
+        self.size.window
+    }
+
+    /// How many of [`Options::contexts`] it has.
+    pub fn contexts(&self) -> usize {
+        self.size.contexts
     }
 
     /// Writes the next turn, and streams it and the reading of the prompt to `report`.
@@ -97,13 +111,17 @@ impl Engine {
     }
 }
 
-/// The engine's thread. `alive` is dropped when it has nothing more to do.
+fn worker() -> thread::Builder {
+    thread::Builder::new().name("embedded-engine".into()).stack_size(STACK_BYTES)
+}
+
+/// The engine's first thread, which outlives the others. `alive` is dropped when it has nothing more to do.
 fn serve(
     path: &Path,
     options: &Options,
     task: &Task,
-    loaded: Done<usize>,
-    queue: &mpsc::Receiver<Job>,
+    loaded: Done<Size>,
+    queue: mpsc::Receiver<Job>,
     alive: mpsc::Sender<()>,
 ) {
     let pending = Rc::new(Cell::new(Some((loaded, alive))));
@@ -118,12 +136,25 @@ fn serve(
     };
     let generator = llama::surviving_abort(on_abort, || Generator::load(path, options, task));
     let Some((loaded, _alive)) = pending.take() else { return };
-    let mut generator = match generator {
-        Ok(generator) => generator,
+    let (generator, contexts) = match generator {
+        Ok(parts) => parts,
         Err(error) => return drop(loaded.send(Err(error))),
     };
-    let _ = loaded.send(Ok(generator.window()));
-    for (request, task, done) in queue {
-        let _ = done.send(generator.generate(&request, &task));
-    }
+    let _ = loaded.send(Ok(Size { window: generator.window(), contexts: contexts.count }));
+
+    let queue = Mutex::new(queue);
+    let next = || queue.lock().unwrap_or_else(PoisonError::into_inner).recv().ok();
+    let work = || {
+        while let Some((request, task, done)) = next() {
+            let generate = |session: &mut _| generator.generate(&request, session, &task);
+            let _ = done.send(contexts.lend(&request.conversation, generate));
+        }
+    };
+    thread::scope(|scope| {
+        for _ in 1..contexts.at_once {
+            // Without it, more requests wait their turn.
+            let _ = worker().spawn_scoped(scope, work);
+        }
+        work();
+    });
 }

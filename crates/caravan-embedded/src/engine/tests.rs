@@ -29,7 +29,7 @@ async fn load(path: &Path) -> Engine {
 }
 
 async fn load_saving(path: &Path, dir: &Path) -> Engine {
-    Engine::load(path, Options { threads: 1, window: None, prefix_dir: Some(dir.into()) })
+    Engine::load(path, Options { threads: 1, prefix_dir: Some(dir.into()), ..Options::default() })
         .await
         .unwrap()
 }
@@ -220,7 +220,7 @@ async fn a_template_may_use_python_methods_refuse_a_system_turn_and_open_a_thoug
 async fn a_prompt_over_the_window_is_an_overflow_and_a_reply_ends_with_the_window() {
     let toy = Toy::default().write();
     let engine =
-        Engine::load(toy.path(), Options { threads: 1, window: Some(100), prefix_dir: None })
+        Engine::load(toy.path(), Options { threads: 1, window: Some(100), ..Options::default() })
             .await
             .unwrap();
     for length in [100, 50_000_000] {
@@ -263,6 +263,34 @@ async fn reused_state_gives_the_reply_that_a_fresh_engine_gives() {
         same_as_fresh(&engine, &briefed("Who?"), 210).await;
         same_as_fresh(&load_saving(toy.path(), dir.path()).await, &briefed("Why?"), 210).await;
     }
+}
+
+#[tokio::test]
+async fn conversations_keep_their_contexts_and_a_new_one_takes_the_stalest() {
+    let toy = Toy::default().write();
+    let options = Options { threads: 1, contexts: 2, ..Options::default() };
+    let engine = Engine::load(toy.path(), options).await.unwrap();
+    let mut were_kept = Vec::new();
+    for name in ["a", "b", "b", "a", "c", "a", "b"] {
+        let reply =
+            run(&engine, &Request { conversation: name.into(), ..ask(&name.repeat(50)) }).await;
+        were_kept.push(reply.cached_tokens > 50);
+    }
+    assert_eq!(were_kept, [false, false, true, true, false, true, false]);
+}
+
+#[tokio::test]
+async fn a_short_request_passes_a_long_one_and_gets_the_reply_that_it_would_alone() {
+    let Some(model) = tiny_model().await else { return };
+    let options = Options { threads: 2, contexts: 2, ..Options::default() };
+    let engine = Engine::load(&model, options).await.unwrap();
+    let short = ask("What is the capital of France?");
+    let beside = tokio::select! {
+        biased;
+        _ = engine.generate(ask(&"more ".repeat(7000)), |_| {}) => panic!("the short one waited"),
+        reply = run(&engine, &short) => reply,
+    };
+    assert_eq!(beside.text, run(&load(&model).await, &short).await.text);
 }
 
 #[tokio::test]

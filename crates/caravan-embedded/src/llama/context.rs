@@ -26,6 +26,9 @@ pub(crate) struct Context {
     model: Arc<Model>,
 }
 
+// SAFETY: neither a context nor its pool is tied to a thread, and every use takes `&mut self`.
+unsafe impl Send for Context {}
+
 impl Context {
     /// The most tokens that one call of [`Self::decode`] takes.
     pub(crate) const BATCH: usize = 512;

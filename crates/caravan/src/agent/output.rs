@@ -40,6 +40,7 @@ impl Run<'_> {
             messages.map(|message| Message { reasoning: None, ..Arc::unwrap_or_clone(message) });
         let mut request = Request::new(&self.agent.config.prompt.system, messages);
         request.options = self.agent.config.options.clone();
+        request.cache_key = self.session.id().into();
         let repaired =
             output.repair(&self.agent.model, request, &answer, &problem, &self.events).await?;
         let repaired = self.agent.policy().workspace().secrets().redact(repaired);

@@ -27,6 +27,10 @@ pub struct EmbeddedOptions {
     pub offline: bool,
     /// Threads to compute on. At 0: the usable cores, and at most 8 outside a batch job.
     pub threads: usize,
+    /// Conversations to keep and answer at once on the one copy of the weights, each with its share of
+    /// the threads. There is always one, and no more than memory has room for. A request returns to the
+    /// context of its [`cache_key`](Request::cache_key).
+    pub contexts: usize,
     /// By default the model's own window, at most 32,768 tokens, and less if memory is short.
     pub context_window: Option<usize>,
 }
@@ -76,9 +80,16 @@ impl Embedded {
             let file = self.fetch(events).await?;
             let mut options = engine::Options::default();
             options.threads = self.options.threads;
+            options.contexts = self.options.contexts;
             options.window = self.options.context_window;
             options.prefix_dir = Some(self.store()?.dir().join("prefixes"));
             let engine = engine::Engine::load(&file.path, options).await.map_err(failure)?;
+            let (wanted, fitting) = (self.options.contexts, engine.contexts());
+            if fitting < wanted {
+                let shortage = format!("the model has room for {fitting} of {wanted} contexts");
+                let advice = "requests take turns; more fit in more memory, or with a smaller context_window";
+                events.log(Level::Warn, format!("{shortage}: {advice}"));
+            }
             let description = Description {
                 tool_calling: ToolCalling::Text,
                 constrains: true,
@@ -153,6 +164,7 @@ fn translate(request: &Request) -> Result<engine::Request, ModelError> {
     let options = &request.options;
     let mut translated = engine::Request::new(system.into_iter().chain(turns).collect());
     translated.fixed = fixed;
+    translated.conversation = request.cache_key.to_string();
     translated.schema = request.schema.clone();
     translated.thinking = match options.thinking {
         Thinking::On(budget) => Some(budget as usize),
