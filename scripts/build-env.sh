@@ -75,14 +75,19 @@ PYTHON
     python3 -m pip "$@"
 )
 
+# Installs wheels into DIRECTORY, whatever the user has told pip to do.
+caravan_pip_into() (
+    export PIP_USER=0 PIP_REQUIRE_VIRTUALENV=0 PIP_ROOT_USER_ACTION=ignore PIP_DISABLE_PIP_VERSION_CHECK=1
+    caravan_pip install --quiet --no-cache-dir --only-binary :all: --target "$@" >&2
+)
+
 # Installs the wheel PACKAGE, of which DIRECTORY is kept. It appears whole or not at all.
 caravan_install_wheel() (
     caravan_has python3 || exit
     echo "Installing $1 into $caravan_tools" >&2
     mkdir -p "$caravan_tools/python" && staging=$(mktemp -d "$caravan_tools/staging.XXXXXX") || exit
     trap 'rm -rf "$staging"' EXIT
-    PIP_USER=0 PIP_REQUIRE_VIRTUALENV=0 PIP_ROOT_USER_ACTION=ignore PIP_DISABLE_PIP_VERSION_CHECK=1 \
-        caravan_pip install --quiet --no-cache-dir --only-binary :all: --target "$staging" "$1" >&2 &&
+    caravan_pip_into "$staging" "$1" &&
         rm -rf "${caravan_tools:?}/python/$2" && mv "$staging/$2" "$caravan_tools/python/$2"
 )
 

@@ -3,6 +3,7 @@
 mod agent;
 mod batch;
 mod complete;
+mod completions;
 pub(crate) mod config;
 mod contract;
 pub(crate) mod diff;
@@ -64,6 +65,10 @@ pub(crate) enum Command {
     Providers(providers::Args),
     /// List the provider's models, or download one
     Models(models::Args),
+    /// Print a shell's completion script
+    Completions(completions::Args),
+    /// Write the man pages to a directory
+    Man(completions::ManArgs),
 }
 
 impl Command {
@@ -87,6 +92,8 @@ impl Command {
             Self::Mcp(args) => mcp::run(args, flags).await,
             Self::Providers(args) => providers::run(args, flags).await,
             Self::Models(args) => models::run(args, flags).await,
+            Self::Completions(args) => Ok(completions::run(&args)),
+            Self::Man(args) => completions::man(&args),
         }
     }
 }

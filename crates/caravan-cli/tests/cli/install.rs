@@ -8,7 +8,7 @@ use std::process::Command;
 
 use crate::support::{Home, Ran, require};
 
-const UTILITIES: &str = "sh awk cat chmod cp dirname mkdir mktemp mv rm";
+const UTILITIES: &str = "sh awk cat chmod cp dirname mkdir mktemp mv rm gzip sha256sum tar";
 const RUSTC: &str = "echo 'rustc 1.95.0'";
 /// "Builds" a binary whose version is the source's `VERSION` file.
 const CARGO: &str = r#"
@@ -19,7 +19,14 @@ version=$(cat VERSION) || exit
 while [ "$1" != --target-dir ]; do shift; done
 mkdir -p "$2/release"
 printf '#!/bin/sh\necho caravan %s\n' "$version" >"$2/release/caravan"
+chmod +x "$2/release/caravan"
 "#;
+/// Packs a binary that runs the script `$1` as `~/c.tar.gz`, with its checksum beside it.
+const PACK: &str = r#"pack() (
+    cd; mkdir -p c/bin c/share/man/man1; echo page >c/share/man/man1/caravan.1
+    printf '#!/bin/sh\n%s\n' "$1" >c/bin/caravan
+    tar czf c.tar.gz c; sha256sum c.tar.gz >c.tar.gz.sha256
+)"#;
 
 /// A checkout in the workspace, and a `PATH` with nothing but what the test puts there.
 struct Machine(Home);
@@ -29,6 +36,7 @@ impl Machine {
         let home = Home::empty()
             .file("install.sh", include_str!("../../../../install.sh"))
             .file("scripts/build-env.sh", include_str!("../../../../scripts/build-env.sh"))
+            .file("scripts/share.sh", include_str!("../../../../scripts/share.sh"))
             .file("crates/caravan-cli/Cargo.toml", "")
             .file("VERSION", "1");
         let machine = Self(home);
@@ -79,6 +87,7 @@ fn a_second_install_replaces_the_binary_without_touching_the_running_one() {
     let machine = Machine::new();
     machine.sh("sh install.sh").success().says("is not on your PATH");
     assert!(machine.0.read("../home/arguments").contains("--release --locked"));
+    assert!(machine.0.has("../home/.local/share/bash-completion/completions/caravan"));
     let mut running = fs::File::open(machine.installed()).unwrap();
 
     let again = machine
@@ -119,11 +128,77 @@ fn piped_to_sh_it_installs_from_a_git_url_into_any_prefix() {
 }
 
 #[test]
+fn an_archive_is_preferred_to_a_build_from_a_path_or_a_url() {
+    let Some(curl) = require("curl") else { return };
+    let machine = Machine::new();
+    machine.link(&curl);
+    machine
+        .sh(&format!("{PACK}; pack 'echo caravan 7'; sh install.sh --archive ~/c.tar.gz"))
+        .success();
+    assert_eq!(machine.version(), "caravan 7");
+    assert_eq!(machine.0.read("../home/.local/share/man/man1/caravan.1"), "page\n");
+
+    let piped = "cat install.sh | CARAVAN_REPO=/nothing CARAVAN_ARCHIVE=file://$HOME/c.tar.gz sh";
+    machine.sh(&format!("{PACK}; pack 'echo caravan 8'; {piped}")).success();
+    assert_eq!(machine.version(), "caravan 8");
+    assert!(!machine.0.has("../home/arguments"), "cargo was run");
+}
+
+#[test]
+fn an_archive_that_is_damaged_unchecked_or_cannot_run_installs_nothing() {
+    let machine = Machine::new();
+    let install = |before: &str, flags: &str| {
+        machine.sh(&format!("{PACK}; {before}; sh install.sh --archive ~/c.tar.gz {flags}"))
+    };
+    install("pack 'echo caravan 7'; echo >>~/c.tar.gz", "").exits(1).says("the checksum of");
+    install("pack 'exit 1'", "").exits(1).says("build from source");
+    install("cd; echo text >c.tar.gz; sha256sum c.tar.gz >c.tar.gz.sha256; cd ../work", "")
+        .exits(1)
+        .says("not a release archive");
+    install("pack 'echo caravan 7'; mv ~/c.tar.gz.sha256 sum", "").exits(1).says("--sha256");
+    assert!(!machine.installed().exists());
+
+    install(":", &format!("--sha256 {}", &machine.0.read("sum")[..64].to_uppercase())).success();
+    assert_eq!(machine.version(), "caravan 7");
+}
+
+#[test]
+fn bash_completes_commands_and_flags_from_the_generated_script() {
+    let Some(bash) = require("bash") else { return };
+    let home = Home::empty().config("not toml, and not needed");
+    let script = home.caravan(&["completions", "bash"]).success().stdout;
+    let home = home.file("script", script);
+    let completes = |words: &str| {
+        let ask = format!(
+            "source ./script; COMP_WORDS=({words}); COMP_CWORD=$((${{#COMP_WORDS[@]}} - 1))
+            _caravan caravan ${{COMP_WORDS[-1]}} ${{COMP_WORDS[-2]}}; echo ${{COMPREPLY[*]}}"
+        );
+        let mut shell = Command::new(&bash);
+        Ran::from(shell.args(["-c", &ask]).current_dir(home.workspace()).output().unwrap()).stdout
+    };
+    assert_eq!(completes("caravan doc"), "doctor\n");
+    assert_eq!(completes("caravan run --veri"), "--verify\n");
+    home.caravan(&["completions", "csh"]).exits(2).says("zsh");
+}
+
+#[test]
+fn every_command_has_a_man_page() {
+    let home = Home::empty();
+    home.caravan(&["man", "man/man1"]).success();
+    assert!(home.read("man/man1/caravan.1").contains("caravan\\-agent(1)"));
+    assert!(home.read("man/man1/caravan-agent.1").contains("\\-\\-verify"));
+    assert!(home.has("man/man1/caravan-config-set.1"));
+    home.caravan(&["man", "man/man1/caravan.1"]).exits(1).says("cannot write the pages");
+}
+
+#[test]
 fn bad_arguments_are_refused_before_anything_is_built() {
     let machine = Machine::new();
     machine.sh("sh install.sh --prefx x").exits(2).says("--prefx");
     machine.sh("sh install.sh --prefix").exits(2).says("needs a value");
     machine.sh("sh install.sh --prefix VERSION").exits(1).says("cannot write");
+    machine.sh("sh install.sh --archive=a --no-embedded").exits(2).says("from source");
+    machine.sh("sh install.sh --sha256 00").exits(2).says("needs --archive");
     assert!(!machine.0.has("target"));
 }
 
