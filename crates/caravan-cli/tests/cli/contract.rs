@@ -106,12 +106,16 @@ fn the_embedded_model_is_held_to_the_schema_by_grammar() {
 fn a_bad_schema_or_limit_is_refused_before_any_request() {
     let server = Server::script([]);
     let remote = json!({"$ref": format!("{}/schema", server.url())}).to_string();
-    let home =
-        Home::new(&server).file("cut", "{").file("odd", "{\"type\": 3}").file("remote", remote);
+    let home = Home::new(&server)
+        .file("cut", "{")
+        .file("odd", "{\"type\": 3}")
+        .file("remote", remote)
+        .file("sample", r#"{"cause": "time"}"#);
     for (flag, cause) in [
         ("--output-schema=missing", "No such file"),
         ("--output-schema=cut", "not valid JSON"),
-        ("--output-schema=odd", "not a JSON schema: /type"),
+        ("--output-schema=odd", "/type 3 is not one of object, array"),
+        ("--output-schema=sample", "would check nothing"),
         ("--output-schema=remote", "not a JSON schema"),
         ("--max-cost=nan", "a number from 0"),
         ("--max-cost=1", "input_price"),

@@ -6,12 +6,14 @@ use std::fmt::{self, Write};
 use std::sync::Arc;
 
 use jsonschema::error::ValidationErrorKind;
-use jsonschema::{PatternOptions, ValidationError, Validator};
+use jsonschema::{Draft, PatternOptions, ValidationError, Validator};
 use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
 use serde_json::{Map, Value};
 
 use super::json;
+
+const TYPES: &str = "object, array, string, number, integer, boolean or null";
 
 /// A JSON schema that is ready to check values. A `$ref` is never followed to a file or a URL.
 #[derive(Debug, Clone)]
@@ -64,14 +66,32 @@ impl Schema {
             ),
         };
         let validator = options.build(&source).map_err(|error| {
-            SchemaError(format!("{} {error}", error.instance_path()).trim_start().to_owned())
+            let place = error.instance_path().as_str();
+            SchemaError(match error.kind() {
+                // The validator would only say that it fits none of the alternatives.
+                ValidationErrorKind::AnyOf { .. } if place.ends_with("/type") => {
+                    format!("{place} {} is not one of {TYPES}", error.instance())
+                }
+                _ => format!("{place} {error}").trim_start().to_owned(),
+            })
         })?;
         Ok(Self { source: Arc::new(source), validator: Arc::new(validator) })
     }
 
     /// Compiles the text of a schema, of up to 1,048,576 characters and 64 levels.
+    ///
+    /// An object with keys but no keyword is refused. Any value would fit it, and it is most likely a
+    /// sample of the answer, or a provider's wrapper around a schema.
     pub fn parse(text: &str, dialect: Dialect) -> Result<Self, SchemaError> {
-        Self::new(json::parse(text).map_err(SchemaError)?, dialect)
+        let schema = json::parse(text).map_err(SchemaError)?;
+        if let Some(keys) = schema.as_object().filter(|keys| !keys.is_empty())
+            && !keys.keys().any(|key| Draft::Draft202012.is_known_keyword(key))
+        {
+            let cause =
+                "it has no keyword such as \"type\" or \"properties\", so it would check nothing";
+            return Err(SchemaError(cause.into()));
+        }
+        Self::new(schema, dialect)
     }
 
     /// The schema of a Rust type.
