@@ -40,7 +40,7 @@ impl Ask {
     }
 
     /// Sends what `memory` holds ahead of each request, and adds the request and its answer to it.
-    /// A call that fails adds nothing.
+    /// A call that fails adds nothing. The [`fixed`](Request::fixed) messages stay first, and are not added.
     pub fn memory(self, memory: Arc<dyn Memory>) -> Self {
         Self { memory, ..self }
     }
@@ -87,16 +87,18 @@ impl Ask {
 
     async fn recall(&self, request: &Request) -> Result<Request, ChainError> {
         let earlier = self.memory.messages().await?.into_iter().map(Arc::new);
+        let (mut messages, fixed) =
+            (request.messages.clone(), request.fixed.min(request.messages.len()));
+        messages.splice(fixed..fixed, earlier);
         Ok(Request {
-            messages: earlier.chain(request.messages.iter().cloned()).collect(),
+            messages,
             options: self.options.as_ref().unwrap_or(&request.options).clone(),
             ..request.clone()
         })
     }
 
     async fn remember(&self, request: Request, answer: Message) -> Result<(), ChainError> {
-        let messages =
-            request.messages.into_iter().map(Arc::unwrap_or_clone).chain([answer]).collect();
-        Ok(self.memory.add(messages).await?)
+        let asked = request.messages.into_iter().skip(request.fixed).map(Arc::unwrap_or_clone);
+        Ok(self.memory.add(asked.chain([answer]).collect()).await?)
     }
 }

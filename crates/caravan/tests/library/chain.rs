@@ -7,8 +7,8 @@ use caravan::Agent;
 use caravan::chain::parse::{self, ParseError};
 use caravan::chain::{Ask, Chain, ChainError, Template};
 use caravan::memory::{Memory, Ring};
-use caravan::message::EventKind;
-use caravan::model::Scripted;
+use caravan::message::{EventKind, Message};
+use caravan::model::{Request, Scripted};
 use serde_json::json;
 use tokio::sync::Barrier;
 
@@ -106,4 +106,16 @@ async fn a_model_and_an_agent_share_a_memory_that_a_failure_leaves_alone() {
     let all = ["I am Ada.", "Hello, Ada.", "Who am I?", "Ada.", "Letters?", "[3]"];
     assert_eq!(contents(&model.requests()[1].messages), all[..3]);
     assert_eq!(contents(&memory.messages().await.unwrap()), all);
+}
+
+#[tokio::test]
+async fn fixed_messages_stay_ahead_of_a_memory_and_out_of_it() {
+    let model = Arc::new(Scripted::new().say("one").say("two"));
+    let ask = Ask::new(model.clone()).memory(Arc::new(Ring::default())).text();
+    for question in ["1?", "2?"] {
+        let mut request = Request::new("", ["example", question].map(Message::user));
+        request.fixed = 1;
+        ask.run(request).await.unwrap();
+    }
+    assert_eq!(contents(&model.requests()[1].messages), ["example", "1?", "one", "2?"]);
 }
