@@ -54,7 +54,7 @@ async fn main() -> Result<(), support::Failure> {
         .call("count_lines", json!({"path": "../LICENSE-MIT"}))
         .call("count_lines", json!({"path": "LICENSE-MIT"}))
         .call("multiply", json!({"a": 27, "b": 1234}))
-        .say("They have 33318 lines.");
+        .say("That makes 33318.");
 
     let multiply = tool::from_fn("multiply", "Multiply a by b.", async |Product { a, b }| {
         Ok(a.checked_mul(b).ok_or("the product is too large")?)
@@ -66,7 +66,7 @@ async fn main() -> Result<(), support::Failure> {
         .hook(Grants::default().with(".", Right::Read)?)
         .build();
 
-    let task = "How many lines do 1234 copies of the file LICENSE-MIT have?".into();
+    let task = "Count the lines of LICENSE-MIT, then multiply that number by 1234.".into();
     let (mut session, cancel) = (Session::ephemeral(), CancellationToken::new());
     let outcome = agent.run(&mut session, task, &support::narrator(), &cancel).await?;
     println!("{} ({} turns)", outcome.result, outcome.turns);

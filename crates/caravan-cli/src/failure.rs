@@ -60,8 +60,7 @@ pub(crate) fn as_json(error: &anyhow::Error) -> Value {
 }
 
 pub(crate) fn as_event(origin: &str, error: &anyhow::Error) -> EventKind {
-    let (code, message) = (code_of(error).to_string(), format!("{error:#}"));
-    EventKind::Error { origin: origin.into(), code, message }
+    EventKind::error(origin, code_of(error), format!("{error:#}"))
 }
 
 /// Prints help or a usage error. A script that asked for `--json` gets its one object even now.

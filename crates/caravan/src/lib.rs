@@ -20,12 +20,12 @@
 //! The library never prints, exits or reads Caravan's config file. A program hands in typed values
 //! and watches the run as a stream of [`Event`](message::Event)s.
 
+// What is `pub` but `#[doc(hidden)]` is shared with the `caravan` command, and is no part of the API.
 #![warn(missing_docs)]
 
 pub mod agent;
 pub mod chain;
 pub mod context;
-// Shared with the `caravan` command, and no part of the API.
 #[doc(hidden)]
 pub mod fs;
 mod live;

@@ -139,7 +139,7 @@ impl View {
         }
         let state = &mut *self.state();
         match event {
-            EventKind::ToolCallStart { name, args } if name != FINISH => {
+            EventKind::ToolCallStart { name, args, .. } if name != FINISH => {
                 let call = self.start(&origin, name, args);
                 state.calls.insert(origin, call);
             }
@@ -150,7 +150,7 @@ impl View {
                     json!({"toolCallId": call.id, "content": [code(tail)]}),
                 );
             }
-            EventKind::FileEdited { diff } => {
+            EventKind::FileEdited { diff, .. } => {
                 let Some(call) = state.calls.get_mut(&origin) else { return };
                 call.diffs.extend(diff::content(diff, &self.settings.workspace));
             }
@@ -163,7 +163,7 @@ impl View {
                     json!({"toolCallId": id, "status": status, "content": diffs}),
                 );
             }
-            &EventKind::Progress { ref label, done, total, unit: Unit::Bytes } => {
+            &EventKind::Progress { ref label, done, total, unit: Unit::Bytes, .. } => {
                 self.show_download(state, label, done, total);
             }
             _ if origin.subagent.is_none() => self.show_reply(state, event),
@@ -195,7 +195,9 @@ impl View {
                     state.last_reply.clone_from(content);
                 }
             }
-            EventKind::TaskFinished { summary } if summary.trim() != state.last_reply.trim() => {
+            EventKind::TaskFinished { summary, .. }
+                if summary.trim() != state.last_reply.trim() =>
+            {
                 let gap = if state.last_reply.is_empty() { "" } else { "\n\n" };
                 self.say(&format!("{gap}{summary}"));
             }

@@ -76,7 +76,7 @@ pub(super) fn headline(task: &Task, record: &Record) -> String {
 
 impl Sink for Meter {
     fn emit(&self, event: &Event) {
-        if let EventKind::Log { level: Level::Warn | Level::Error, message } = &event.kind {
+        if let EventKind::Log { level: Level::Warn | Level::Error, message, .. } = &event.kind {
             let warnings = &mut self.state().warnings;
             if warnings.len() < MAX_SHOWN && warnings.insert(message.clone()) {
                 self.say(&format!("warning: {message}"));

@@ -158,7 +158,7 @@ impl Args {
             write: self.write,
             jobs: self.jobs,
             sample: self.sample.map(NonZeroUsize::get),
-            schema: self.contract.output()?.map(|output| output.schema().clone()),
+            schema: self.contract.output()?.map(|output| output.schema().as_json().clone()),
             max_repairs: self.contract.max_repairs,
             max_turns: self.max_turns,
             max_tool_calls: self.max_tool_calls.filter(|&max| max > 0),

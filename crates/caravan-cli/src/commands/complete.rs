@@ -46,12 +46,7 @@ pub(crate) async fn run(args: Args, flags: &Flags) -> anyhow::Result<ExitCode> {
     if !was_shown && !contract.prints_events() {
         outln!("{}", result.trim());
     }
-    events.emit(EventKind::RunCompleted {
-        result,
-        turns: 1,
-        usage: budget.usage(),
-        cost: budget.cost(),
-    });
+    events.emit(EventKind::run_completed(result, 1, &budget));
     Ok(ExitCode::SUCCESS)
 }
 
@@ -78,10 +73,7 @@ async fn ask(task: Task, settings: &Settings, events: &Events) -> anyhow::Result
     let hooks = [hooks::build(settings), plugins::redactors(settings)?].concat();
     let model = Supervised::new(model::build(settings)?, hooks);
     let described = model.describe(events).await?;
-    events.emit(EventKind::SessionStart {
-        provider: described.provider.clone(),
-        model: described.model.clone(),
-    });
+    events.emit(EventKind::session_start(&described.provider, &described.model));
     let text = [task.text].into_iter().chain(task.attachment).collect::<Vec<_>>().join("\n\n");
     let mut message = Message::user(settings.secrets.redact(text));
     message.images = task.images;
@@ -95,7 +87,7 @@ async fn ask(task: Task, settings: &Settings, events: &Events) -> anyhow::Result
         None => model.complete(&request, events).await?,
     };
     let content = settings.secrets.redact(reply.message.content);
-    events.emit(EventKind::AssistantReply { content: content.clone(), tool_calls: Vec::new() });
+    events.emit(EventKind::assistant_reply(&content));
     match reply.stop {
         Stop::Filtered => Err(Failure::new(
             ErrorCode::Provider,

@@ -143,7 +143,7 @@ fn watcher(settings: &Settings, bar: &ProgressBar) -> Arc<dyn Sink> {
     }
     let bar = bar.clone();
     Arc::new(move |event: &Event| {
-        if let EventKind::Log { level: Level::Warn | Level::Error, message } = &event.kind {
+        if let EventKind::Log { level: Level::Warn | Level::Error, message, .. } = &event.kind {
             bar.suspend(|| errln!("warning: {message}"));
         }
     })

@@ -42,7 +42,7 @@ impl Sink for Tracer {
         match &event.kind {
             EventKind::AgentTurn { .. } => trace.turns += 1,
             EventKind::ModelCallEnd { usage: Some(usage), .. } => trace.usage += *usage,
-            EventKind::ToolCallStart { name, args } => {
+            EventKind::ToolCallStart { name, args, .. } => {
                 trace.tool_invokes += 1;
                 trace.calls.push(Call {
                     id: event.call_id.clone(),

@@ -47,11 +47,11 @@ pub(crate) fn without_plugins(
     approver: Option<Arc<dyn Approver>>,
     events: &Events,
 ) -> anyhow::Result<Builder> {
-    Ok(Agent::builder(model, policy(settings, approver.is_some(), events)?)
+    let builder = Agent::builder(model, policy(settings, approver.is_some(), events)?)
         .hooks(hooks::build(settings))
-        .approver(approver)
         .snapshots(snapshots::open(settings))
-        .config(config(settings)?))
+        .config(config(settings)?);
+    Ok(approver.into_iter().fold(builder, Builder::approver))
 }
 
 /// What the plugin `tools.builtin` offers.

@@ -1,6 +1,7 @@
 //! What the cockpit and editors both make of events, and a saved conversation told as events again.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use caravan::message::{Event, EventKind, Level, Message, Role};
 use serde_json::Value;
@@ -40,24 +41,22 @@ pub(crate) fn replay(messages: &[Arc<Message>]) -> Vec<Past> {
         match message.role {
             Role::User => steps.push(Past::User(content)),
             Role::Summary => {
-                let message = "Earlier messages were replaced by a summary.".into();
-                steps.push(event(None, EventKind::Log { level: Level::Info, message }));
+                let message = "Earlier messages were replaced by a summary.";
+                steps.push(event(None, EventKind::log(Level::Info, message)));
             }
             Role::Assistant => {
-                let reply = EventKind::AssistantReply { content, tool_calls: Vec::new() };
-                steps.push(event(None, reply));
+                steps.push(event(None, EventKind::assistant_reply(content)));
                 steps.extend(message.calls.iter().map(|call| {
                     let (name, args) = (call.name.clone(), call.arguments.clone());
                     let kind = match summary(&args).filter(|_| name == FINISH) {
-                        Some(summary) => EventKind::TaskFinished { summary },
-                        None => EventKind::ToolCallStart { name, args },
+                        Some(summary) => EventKind::task_finished(summary),
+                        None => EventKind::tool_call_start(name, args),
                     };
                     event(Some(call.id.clone()), kind)
                 }));
             }
             Role::Tool => {
-                let (name, failed) = (String::new(), message.failed);
-                let end = EventKind::ToolCallEnd { name, output: content, failed, duration_s: 0.0 };
+                let end = EventKind::tool_call_end("", message, Duration::ZERO);
                 steps.push(event(message.call_id.clone(), end));
             }
             _ => {}

@@ -79,7 +79,9 @@ impl Sink for Meter {
             _ if !is_main(event) => {}
             EventKind::AgentTurn { .. } => status.turns += 1,
             EventKind::SummarizeEnd { post_tokens, .. } => status.used = *post_tokens,
-            EventKind::FilesChanged { count: 1.. } => status.changed_by = Some(event.run.clone()),
+            EventKind::FilesChanged { count: 1.., .. } => {
+                status.changed_by = Some(event.run.clone())
+            }
             _ => {}
         }
     }

@@ -14,18 +14,20 @@ pub(crate) fn notice(event: &EventKind, verbose: bool) -> Option<(Style, String)
         EventKind::SummarizeEnd { pre_tokens, post_tokens, .. } => {
             (dim, format!("Compacted the history from about {pre_tokens} to {post_tokens} tokens"))
         }
-        EventKind::Waiting { reason, wait_s } => (dim, format!("Waiting {wait_s:.1}s: {reason}")),
+        EventKind::Waiting { reason, wait_s, .. } => {
+            (dim, format!("Waiting {wait_s:.1}s: {reason}"))
+        }
         EventKind::ProviderRetry { attempt, max_attempts, wait_s, reason, .. } => {
             (warning, format!("Retry {attempt} of {max_attempts} in {wait_s:.1}s: {reason}"))
         }
         EventKind::PluginTransition { name, state, .. } if verbose => {
             (dim, format!("plugin {name}: {state}"))
         }
-        EventKind::Nudge { content } if verbose => (dim, content.clone()),
-        EventKind::Log { level, message } if *level >= Level::Warn => {
+        EventKind::Nudge { content, .. } if verbose => (dim, content.clone()),
+        EventKind::Log { level, message, .. } if *level >= Level::Warn => {
             (warning, format!("warning: {message}"))
         }
-        EventKind::Log { level, message } if verbose || *level == Level::Info => {
+        EventKind::Log { level, message, .. } if verbose || *level == Level::Info => {
             (dim, message.clone())
         }
         _ => return None,

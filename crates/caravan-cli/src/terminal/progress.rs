@@ -133,7 +133,7 @@ impl Progress {
                     state.line(&look, &line);
                 }
             }
-            EventKind::SessionStart { provider, model } => {
+            EventKind::SessionStart { provider, model, .. } => {
                 state.line(&dim, &format!("{model} ({provider})"))
             }
             EventKind::ModelCallStart { .. } => self.wait_for_model(state),
@@ -152,7 +152,7 @@ impl Progress {
                 state.think(&rest);
                 state.clear();
             }
-            EventKind::AssistantReply { content, tool_calls } => {
+            EventKind::AssistantReply { content, tool_calls, .. } => {
                 content.trim().clone_into(&mut state.held);
                 // A reply without calls may be the result, and one with `finish` is part of it.
                 if !tool_calls.is_empty() && tool_calls.iter().all(|name| name != "finish") {
@@ -160,7 +160,7 @@ impl Progress {
                 }
             }
             EventKind::AgentTurn { .. } => state.release(),
-            EventKind::ToolCallStart { name, args } => {
+            EventKind::ToolCallStart { name, args, .. } => {
                 let args = if verbose { args.clone() } else { brief::arguments(args) };
                 let call = format!("{name}({args})");
                 if name != "finish" {
@@ -192,7 +192,7 @@ impl Progress {
                 state.line(&if *failed { Style::new().red() } else { dim }, &line);
             }
             EventKind::TaskFinished { .. } => state.clear(),
-            EventKind::FilesChanged { count: count @ 1.. } => {
+            EventKind::FilesChanged { count: count @ 1.., .. } => {
                 let paths = crate::host::snapshots::paths(*count);
                 state.line(
                     &dim,
@@ -211,7 +211,7 @@ impl Sink for Progress {
     fn emit(&self, event: &Event) {
         let state = &mut *self.state();
         match &event.kind {
-            EventKind::Progress { label, done, total, unit } => {
+            EventKind::Progress { label, done, total, unit, .. } => {
                 self.measure(state, label, *done, *total, *unit)
             }
             _ if self.detail > Detail::Quiet => self.narrate(state, event),
@@ -266,7 +266,7 @@ impl Drop for State {
 fn subagent_line(event: &Event, verbose: bool) -> Option<(Style, String)> {
     let look = |failed| if failed { Style::new().red() } else { Style::new().dim() };
     let (look, text) = match &event.kind {
-        EventKind::ToolCallStart { name, args } if name != "finish" => {
+        EventKind::ToolCallStart { name, args, .. } if name != "finish" => {
             let args = if verbose { args.clone() } else { brief::arguments(args) };
             (Style::new().cyan(), format!("{name}({args})"))
         }

@@ -261,11 +261,11 @@ impl Run {
             EventKind::Progress { .. } | EventKind::AgentTurn { .. } => ("Thinking".into(), None),
             EventKind::TextDelta { .. } => ("Writing".into(), None),
             EventKind::SummarizeStart => ("Summarising the conversation".into(), None),
-            EventKind::SubagentStart { name, task } => {
+            EventKind::SubagentStart { name, task, .. } => {
                 self.calls.push(format!("subagent {name}: {}", listed(task)));
                 (format!("Waiting for {name}"), None)
             }
-            EventKind::ToolCallStart { name, args } => {
+            EventKind::ToolCallStart { name, args, .. } => {
                 if origin.subagent.is_none() && name != telling::FINISH {
                     self.calls.push(format!("{name} {}", listed(args)));
                 }

@@ -110,7 +110,7 @@ impl Sheet {
 
     pub(super) fn take(&mut self, origin: Origin, event: &EventKind) {
         match event {
-            EventKind::ToolCallStart { name, args } if name != FINISH => {
+            EventKind::ToolCallStart { name, args, .. } if name != FINISH => {
                 let id = self.add(Item::Call(Call {
                     name: inert(name).into_owned(),
                     agent: origin.subagent.clone(),
@@ -133,10 +133,10 @@ impl Sheet {
                 self.write(|reply| reply.clone_from(content));
                 (self.reply, self.thought) = (None, None);
             }
-            EventKind::TaskFinished { summary } if !self.ends_with(summary) => {
+            EventKind::TaskFinished { summary, .. } if !self.ends_with(summary) => {
                 self.add(Item::Reply { text: summary.clone() });
             }
-            &EventKind::FilesChanged { count: count @ 1.. } => {
+            &EventKind::FilesChanged { count: count @ 1.., .. } => {
                 self.add(Item::Changes { count });
             }
             _ => {}
@@ -203,7 +203,7 @@ impl Sheet {
         let Some(Item::Call(call)) = id.and_then(|id| self.change(id)) else { return };
         match event {
             EventKind::ToolProgress { tail } => call.output = printed(tail),
-            EventKind::FileEdited { diff } => call.diff += &inert_lines(diff),
+            EventKind::FileEdited { diff, .. } => call.diff += &inert_lines(diff),
             EventKind::PermissionDenied { .. } => call.state = State::Refused,
             EventKind::ToolCallEnd { output, failed, duration_s, .. } => {
                 (call.output, call.seconds) = (printed(output), *duration_s);

@@ -93,16 +93,17 @@ impl Builder {
     }
 
     /// Says who is asked for approval. With nobody, a call that needs it is refused.
-    pub fn approver(self, approver: Option<Arc<dyn Approver>>) -> Self {
-        Self { approver, ..self }
+    pub fn approver(self, approver: Arc<dyn Approver>) -> Self {
+        Self { approver: Some(approver), ..self }
     }
 
     /// Says where the workspace is saved before a run's first change.
+    #[doc(hidden)]
     pub fn snapshots(self, snapshots: Option<Arc<Snapshots>>) -> Self {
         Self { snapshots, ..self }
     }
 
-    /// Sets how it goes about its work.
+    /// Sets how it goes about its work, in place of all so far, the system prompt and limits included.
     pub fn config(self, config: Config) -> Self {
         Self { config, ..self }
     }

@@ -32,6 +32,7 @@ impl Inbox {
 impl Agent {
     /// Changes the model and the config, but for `command_timeout`, `shell_init` and `languages`.
     /// The shell stays as it is, and so does what the user has approved.
+    #[doc(hidden)]
     pub fn reconfigure(&mut self, model: Arc<dyn Model>, config: Config) {
         let summarizer = config.compaction.summarizer.clone().unwrap_or_else(|| model.clone());
         self.summarizer.replace(summarizer);

@@ -28,6 +28,7 @@ pub enum RunError {
     #[error(
         "the task and the system prompt take about {tokens} tokens, too many for a window of {window}: shorten them, put the data in a file, or use a model with a larger window"
     )]
+    #[non_exhaustive]
     TooLarge {
         /// An estimate of the request.
         tokens: usize,

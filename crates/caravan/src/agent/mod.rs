@@ -27,6 +27,7 @@ pub use self::conversation::Inbox;
 pub use self::error::RunError;
 pub use self::guide::Aid;
 use self::run::Run;
+#[doc(hidden)]
 pub use self::setup::Preview;
 pub use self::subagent::Subagent;
 use crate::Live;
@@ -84,6 +85,7 @@ pub struct Config {
     /// Shell text that runs before the first command.
     pub shell_init: Option<String>,
     /// Who the `error` event of a failed run is from.
+    #[doc(hidden)]
     pub origin: String,
 }
 
@@ -192,6 +194,7 @@ impl Agent {
     }
 
     /// What the model would get ahead of a task.
+    #[doc(hidden)]
     pub async fn preview(&self, events: &Events) -> Result<Preview, RunError> {
         Ok(setup::Setup::new(self, self.model.describe(events).await?, &[], events).await.preview())
     }

@@ -22,7 +22,7 @@ impl Run<'_> {
         };
         self.note(format!(
             "{what} must be JSON that fits this schema, and nothing else:\n{}",
-            output.schema()
+            output.schema().as_json()
         ))
     }
 

@@ -64,12 +64,7 @@ impl Agent {
 
 /// `root`, with the user's credentials out of reach.
 fn workspace(root: &Path) -> io::Result<Workspace> {
-    let mut boundary = Boundary::default();
-    if let Some(home) = std::env::home_dir() {
-        let paths = Boundary::USUAL_SECRETS.split(", ").chain(["~/.caravan"]);
-        boundary.secret_paths =
-            paths.map(|path| home.join(path.trim_start_matches("~/"))).collect();
-    }
+    let mut boundary = Boundary { secret_paths: Boundary::usual_secrets(), ..Boundary::default() };
     for variable in Provider::all().iter().filter_map(|provider| provider.key_env) {
         boundary.secrets.add(&std::env::var(variable).unwrap_or_default());
         boundary.hidden_variables.push(variable.to_owned());

@@ -89,18 +89,18 @@ impl Subagent {
         config.limits = Limits::default();
         config.options = self.options.clone();
         config.prompt.system = format!("{}\n\n{BRIEFLY}", self.system_prompt).trim().into();
-        config.prompt.replace = false;
+        (config.prompt.replace, config.prompt.chat) = (false, false);
         config.compaction.summarizer = None;
-        let approver = from.approver.clone().map(|approver| {
-            Arc::new(InTurn { approver, floor: from.floor.clone(), label: label.into() }) as _
-        });
-        Builder::new(self.model.clone(), from.policy.clone())
+        let mut builder = Builder::new(self.model.clone(), from.policy.clone())
             .tools(self.toolset(from.tools.snapshot()))
             .hooks(from.hooks.own.clone())
             .live_hooks(from.hooks.live.clone())
-            .approver(approver)
-            .config(config)
-            .build()
+            .config(config);
+        if let Some(approver) = from.approver.clone() {
+            let floor = from.floor.clone();
+            builder = builder.approver(Arc::new(InTurn { approver, floor, label: label.into() }));
+        }
+        builder.build()
     }
 
     fn toolset(&self, shared: Toolset) -> Toolset {

@@ -16,8 +16,10 @@ pub(crate) use self::compaction::Compactor;
 pub use self::compaction::{Compaction, Strategy};
 pub(crate) use self::environment::{Listing, today};
 pub(crate) use self::examples::worked_examples;
+pub use self::prompt::PromptSources;
 pub(crate) use self::prompt::Style;
-pub use self::prompt::{Layer, Prompt, PromptSources};
+#[doc(hidden)]
+pub use self::prompt::{Layer, Prompt};
 pub use self::recent::KeepRecent;
 pub use self::selection::SelectTools;
 pub(crate) use self::summary::write as write_summary;

@@ -35,7 +35,8 @@ pub struct PromptSources {
     pub system: String,
     /// Whether `system` is the whole prompt.
     pub replace: bool,
-    /// Whether the model is asked to answer with a reply, and not with a call of `finish`.
+    /// Whether a person is chatting: the model is asked to answer with a reply and not with a call of
+    /// `finish`, and a small one may answer small talk without a tool. Turn off `require_finish` with it.
     pub chat: bool,
 }
 

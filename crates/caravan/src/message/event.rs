@@ -4,11 +4,11 @@ use std::fmt;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use serde::Serialize;
 
-use super::{Budget, Usage, filtered};
+use super::{Budget, ErrorCode, Message, Usage, filtered};
 
 /// Something that happened, with the ids that place it.
 #[derive(Debug, Clone, Serialize)]
@@ -36,11 +36,15 @@ impl Event {
 }
 
 /// What happened. The names and fields are those of the transcript.
+///
+/// Most variants may gain fields, so match them with `..`. Those that a model, a tool or a front end
+/// of your own would send are either plain or have a constructor.
 #[derive(Debug, Clone, Serialize)]
 #[serde(tag = "event", rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum EventKind {
     /// A run began on this model.
+    #[non_exhaustive]
     SessionStart {
         /// Who runs it.
         provider: String,
@@ -48,6 +52,7 @@ pub enum EventKind {
         model: String,
     },
     /// A turn began. A `max` of 0 is no limit.
+    #[non_exhaustive]
     AgentTurn {
         /// Its number, from 1.
         current: u32,
@@ -55,6 +60,7 @@ pub enum EventKind {
         max: u32,
     },
     /// A request with `prompt_len` messages is being sent.
+    #[non_exhaustive]
     ModelCallStart {
         /// Who it goes to.
         provider: String,
@@ -78,6 +84,7 @@ pub enum EventKind {
     /// The text streamed for this request does not count: the stream was cut.
     ReplyWithdrawn,
     /// The reply is complete.
+    #[non_exhaustive]
     ModelCallEnd {
         /// Seconds since the request began.
         duration_s: f64,
@@ -85,6 +92,7 @@ pub enum EventKind {
         usage: Option<Usage>,
     },
     /// The reply's text, and the names of the tools it calls.
+    #[non_exhaustive]
     AssistantReply {
         /// The text, which may be empty.
         content: String,
@@ -92,6 +100,7 @@ pub enum EventKind {
         tool_calls: Vec<String>,
     },
     /// A failed request will be sent again in `wait_s` seconds.
+    #[non_exhaustive]
     ProviderRetry {
         /// Who failed.
         provider: String,
@@ -105,6 +114,7 @@ pub enum EventKind {
         reason: String,
     },
     /// Nothing is sent for `wait_s` seconds, to stay under a rate limit.
+    #[non_exhaustive]
     Waiting {
         /// Which limit.
         reason: String,
@@ -112,6 +122,7 @@ pub enum EventKind {
         wait_s: f64,
     },
     /// Slow work, such as a download, has come this far. It ends when `done` reaches `total`.
+    #[non_exhaustive]
     Progress {
         /// What the work is.
         label: String,
@@ -123,6 +134,7 @@ pub enum EventKind {
         unit: Unit,
     },
     /// A call was written as text, in this format.
+    #[non_exhaustive]
     ToolCallFallback {
         /// The tool, as the model spelled it.
         name: String,
@@ -130,6 +142,7 @@ pub enum EventKind {
         format: String,
     },
     /// A call is being dispatched; `args` is JSON text.
+    #[non_exhaustive]
     ToolCallStart {
         /// The tool.
         name: String,
@@ -142,11 +155,13 @@ pub enum EventKind {
         tail: String,
     },
     /// A call wrote a file; `diff` is a unified diff. Large files get none.
+    #[non_exhaustive]
     FileEdited {
         /// What changed.
         diff: String,
     },
     /// A call has its result.
+    #[non_exhaustive]
     ToolCallEnd {
         /// The tool.
         name: String,
@@ -158,21 +173,25 @@ pub enum EventKind {
         duration_s: f64,
     },
     /// The model called a tool that does not exist.
+    #[non_exhaustive]
     ToolNotFound {
         /// The name that it used.
         name: String,
     },
     /// Policy or the user refused a call.
+    #[non_exhaustive]
     PermissionDenied {
         /// The tool.
         name: String,
     },
     /// The model ended the run.
+    #[non_exhaustive]
     TaskFinished {
         /// Its answer.
         summary: String,
     },
     /// The model was reminded of its task, or got words from the user in the midst of a run.
+    #[non_exhaustive]
     Nudge {
         /// What it was told.
         content: String,
@@ -180,6 +199,7 @@ pub enum EventKind {
     /// Compaction began.
     SummarizeStart,
     /// Compaction ended.
+    #[non_exhaustive]
     SummarizeEnd {
         /// The summary; empty if none was written.
         summary: String,
@@ -193,11 +213,13 @@ pub enum EventKind {
         post_tokens: usize,
     },
     /// The run left this many files of the workspace different, which can be undone.
+    #[non_exhaustive]
     FilesChanged {
         /// Paths that were added, changed or removed.
         count: usize,
     },
     /// A subagent began a task. This, and all that it does, carries its name as the `agent`.
+    #[non_exhaustive]
     SubagentStart {
         /// The subagent.
         name: String,
@@ -205,6 +227,7 @@ pub enum EventKind {
         task: String,
     },
     /// A subagent ended, with its answer or with why it has none.
+    #[non_exhaustive]
     SubagentEnd {
         /// The subagent.
         name: String,
@@ -214,6 +237,7 @@ pub enum EventKind {
         failed: bool,
     },
     /// A plugin's fiber entered `state`.
+    #[non_exhaustive]
     PluginTransition {
         /// The component's name.
         name: String,
@@ -223,6 +247,7 @@ pub enum EventKind {
         state: String,
     },
     /// Something the user may want to know.
+    #[non_exhaustive]
     Log {
         /// How much it matters.
         level: Level,
@@ -230,6 +255,7 @@ pub enum EventKind {
         message: String,
     },
     /// A run succeeded.
+    #[non_exhaustive]
     RunCompleted {
         /// Its answer.
         result: String,
@@ -241,10 +267,11 @@ pub enum EventKind {
         cost: Option<f64>,
     },
     /// A run failed.
+    #[non_exhaustive]
     Error {
         /// What was running, such as `agent`.
         origin: String,
-        /// An [`ErrorCode`](super::ErrorCode), as it displays.
+        /// An [`ErrorCode`], as it displays.
         code: String,
         /// The cause.
         message: String,
@@ -252,7 +279,59 @@ pub enum EventKind {
 }
 
 impl EventKind {
+    /// A [`SessionStart`](Self::SessionStart).
+    pub fn session_start(provider: impl Into<String>, model: impl Into<String>) -> Self {
+        Self::SessionStart { provider: provider.into(), model: model.into() }
+    }
+
+    /// An [`AssistantReply`](Self::AssistantReply) that calls no tool.
+    pub fn assistant_reply(content: impl Into<String>) -> Self {
+        Self::AssistantReply { content: content.into(), tool_calls: Vec::new() }
+    }
+
+    /// A [`Progress`](Self::Progress).
+    pub fn progress(label: impl Into<String>, done: u64, total: u64, unit: Unit) -> Self {
+        Self::Progress { label: label.into(), done, total, unit }
+    }
+
+    /// A [`ToolCallStart`](Self::ToolCallStart).
+    pub fn tool_call_start(name: impl Into<String>, args: impl Into<String>) -> Self {
+        Self::ToolCallStart { name: name.into(), args: args.into() }
+    }
+
+    /// The [`ToolCallEnd`](Self::ToolCallEnd) of a call that gave `result`.
+    pub fn tool_call_end(name: impl Into<String>, result: &Message, took: Duration) -> Self {
+        let (output, failed) = (result.content.clone(), result.failed);
+        Self::ToolCallEnd { name: name.into(), output, failed, duration_s: took.as_secs_f64() }
+    }
+
+    /// A [`TaskFinished`](Self::TaskFinished).
+    pub fn task_finished(summary: impl Into<String>) -> Self {
+        Self::TaskFinished { summary: summary.into() }
+    }
+
+    /// A [`Log`](Self::Log).
+    pub fn log(level: Level, message: impl Into<String>) -> Self {
+        Self::Log { level, message: message.into() }
+    }
+
+    /// The [`RunCompleted`](Self::RunCompleted) of a run that was charged to `spent`.
+    pub fn run_completed(result: impl Into<String>, turns: u32, spent: &Budget) -> Self {
+        Self::RunCompleted {
+            result: result.into(),
+            turns,
+            usage: spent.usage(),
+            cost: spent.cost(),
+        }
+    }
+
+    /// An [`Error`](Self::Error).
+    pub fn error(origin: impl Into<String>, code: ErrorCode, message: impl Into<String>) -> Self {
+        Self::Error { origin: origin.into(), code: code.to_string(), message: message.into() }
+    }
+
     /// Whether only a live view needs it, because a later event has the outcome.
+    #[doc(hidden)]
     pub fn is_transient(&self) -> bool {
         matches!(
             self,
@@ -373,7 +452,7 @@ impl Events {
 
     /// Sends a [`EventKind::Log`].
     pub fn log(&self, level: Level, message: impl Into<String>) {
-        self.emit(EventKind::Log { level, message: message.into() });
+        self.emit(EventKind::log(level, message));
     }
 
     /// The same stream, stamped with a new run id.

@@ -3,6 +3,7 @@
 use serde_json::Value;
 
 pub(crate) const MAX_CHARS: usize = 1 << 20;
+/// Half of what `serde_json` reads, so that what is stored in a session can be read back.
 pub(crate) const MAX_DEPTH: usize = 64;
 
 pub(crate) fn is_too_long(text: &str) -> bool {

@@ -162,6 +162,13 @@ pub struct Reasoning {
     pub opaque: Option<Value>,
 }
 
+impl Reasoning {
+    /// What `model` thought, with no signed part.
+    pub fn new(model: impl Into<String>, text: impl Into<String>) -> Self {
+        Self { model: model.into(), text: text.into(), opaque: None }
+    }
+}
+
 /// A picture whose bytes have been checked.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]

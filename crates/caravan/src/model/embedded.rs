@@ -121,8 +121,7 @@ impl Model for Embedded {
         let reply = engine.generate(request, report).await.map_err(failure)?;
 
         let reasoning = Some(reply.reasoning).filter(|text| !text.is_empty());
-        let reasoning =
-            reasoning.map(|text| Reasoning { model: description.to_string(), text, opaque: None });
+        let reasoning = reasoning.map(|text| Reasoning::new(description.to_string(), text));
         Ok(Reply {
             message: Message { reasoning, ..Message::new(Role::Assistant, reply.text) },
             usage: Some(Usage {
@@ -183,7 +182,7 @@ fn forward(event: engine::Event, events: &Events) {
     events.emit(match event {
         engine::Event::Text(text) => EventKind::TextDelta { text },
         engine::Event::Reasoning(text) => EventKind::ReasoningDelta { text },
-        engine::Event::Notice(message) => EventKind::Log { level: Level::Info, message },
+        engine::Event::Notice(message) => EventKind::log(Level::Info, message),
         engine::Event::Progress { stage, done, total } => {
             let (label, unit) = match stage {
                 engine::Stage::Download => ("downloading", Unit::Bytes),
@@ -192,7 +191,7 @@ fn forward(event: engine::Event, events: &Events) {
                 engine::Stage::Read => ("reading the prompt", Unit::Tokens),
                 _ => return,
             };
-            EventKind::Progress { label: label.into(), done, total, unit }
+            EventKind::progress(label, done, total, unit)
         }
         _ => return,
     });

@@ -65,9 +65,9 @@ impl Structured {
         self.ask(model, request, note, repairs, events).await
     }
 
-    /// The schema, as JSON.
-    pub fn schema(&self) -> &Value {
-        self.schema.as_json()
+    /// What it demands.
+    pub fn schema(&self) -> &Schema {
+        &self.schema
     }
 
     /// The JSON in `answer`, without a fence around it or words before it, or else what is wrong.
@@ -87,7 +87,10 @@ impl Structured {
     }
 
     fn instruction(&self) -> String {
-        format!("Reply with JSON that fits this schema, and nothing else:\n{}", self.schema())
+        format!(
+            "Reply with JSON that fits this schema, and nothing else:\n{}",
+            self.schema.as_json()
+        )
     }
 
     async fn ask(
@@ -100,7 +103,7 @@ impl Structured {
     ) -> Result<String, ModelError> {
         let events = events.without_text();
         request.schema =
-            model.describe(&events).await?.constrains.then(|| for_grammar(self.schema()));
+            model.describe(&events).await?.constrains.then(|| for_grammar(self.schema.as_json()));
         request.messages.push(Arc::new(Message::new(Role::Note, note)));
         loop {
             let answer = match model.complete(&request, &events).await {

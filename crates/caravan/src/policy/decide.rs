@@ -47,6 +47,7 @@ impl Policy {
     }
 
     /// Whether the model is kept from reading a resolved path.
+    #[doc(hidden)]
     pub fn hides(&self, path: &Path) -> bool {
         self.mode != Mode::Auto && self.workspace.is_secret(path)
     }

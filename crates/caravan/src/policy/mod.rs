@@ -37,21 +37,25 @@ pub use self::workspace::{Boundary, Workspace};
 #[non_exhaustive]
 pub enum Operation {
     /// Shows the model a file.
+    #[non_exhaustive]
     FileRead {
         /// The file.
         path: PathBuf,
     },
     /// Lists or searches a file or a tree.
+    #[non_exhaustive]
     FileSearch {
         /// The file or tree.
         path: PathBuf,
     },
     /// Creates or changes a file.
+    #[non_exhaustive]
     FileWrite {
         /// The file.
         path: PathBuf,
     },
     /// Runs shell text in `dir`; `escalate` asks to run it outside the sandbox.
+    #[non_exhaustive]
     Exec {
         /// The shell text.
         command: String,
@@ -61,6 +65,7 @@ pub enum Operation {
         escalate: bool,
     },
     /// Hands `script` to a scheduler, which runs it unconfined; `command` in `dir` submits it.
+    #[non_exhaustive]
     Submit {
         /// What submits it.
         command: String,
@@ -70,11 +75,13 @@ pub enum Operation {
         dir: PathBuf,
     },
     /// Connects to a host.
+    #[non_exhaustive]
     Network {
         /// Its name or address.
         host: String,
     },
     /// Has something that no sandbox confines act, such as an MCP server.
+    #[non_exhaustive]
     External {
         /// What it does, for the user who is asked.
         what: String,
@@ -82,7 +89,8 @@ pub enum Operation {
 }
 
 impl Operation {
-    pub(crate) fn path(&self) -> Option<&Path> {
+    /// The file or tree that it reads or writes.
+    pub fn path(&self) -> Option<&Path> {
         match self {
             Self::FileRead { path } | Self::FileSearch { path } | Self::FileWrite { path } => {
                 Some(path)
@@ -94,7 +102,8 @@ impl Operation {
         }
     }
 
-    pub(crate) fn mutates(&self) -> bool {
+    /// Whether it can change anything.
+    pub fn mutates(&self) -> bool {
         matches!(
             self,
             Self::FileWrite { .. }

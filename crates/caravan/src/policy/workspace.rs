@@ -12,7 +12,8 @@ use crate::fs;
 use crate::message::Secrets;
 use crate::sandbox::Confinement;
 
-/// What lies inside and outside the sandbox. The default is the workspace alone, with no network.
+/// What lies inside and outside the sandbox. By default the workspace alone may be changed, there is
+/// no network, and no path is secret: see [`usual_secrets`](Self::usual_secrets).
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
 pub struct Boundary {
@@ -36,6 +37,7 @@ pub struct Boundary {
 
 impl Boundary {
     /// Where programs keep credentials, written as in the `secret_paths` setting: with `~/`, between commas.
+    #[doc(hidden)]
     pub const USUAL_SECRETS: &str = "~/.ssh, ~/.gnupg, ~/.aws, ~/.azure, ~/.config/gcloud, ~/.kube, \
         ~/.docker/config.json, ~/.netrc, ~/.git-credentials, ~/.config/git/credentials, ~/.config/gh, \
         ~/.config/glab-cli, ~/.config/rclone, ~/.s3cfg, ~/.globus, ~/.pgpass, ~/.my.cnf, ~/.npmrc, \
@@ -43,6 +45,13 @@ impl Boundary {
         ~/.password-store, ~/.local/share/keyrings, ~/.Xauthority, ~/.bash_history, ~/.zsh_history, \
         ~/.mozilla, ~/.config/google-chrome, ~/.config/chromium, ~/.codex/auth.json, \
         ~/.claude/.credentials.json, ~/Library/Keychains";
+
+    /// Where programs and Caravan keep the user's credentials, for [`secret_paths`](Self::secret_paths).
+    pub fn usual_secrets() -> Vec<PathBuf> {
+        let Some(home) = std::env::home_dir() else { return Vec::new() };
+        let paths = Self::USUAL_SECRETS.split(", ").chain(["~/.caravan"]);
+        paths.map(|path| home.join(path.trim_start_matches("~/"))).collect()
+    }
 }
 
 /// A directory to work in, with a private temporary directory that lasts as long as this does.

@@ -2,7 +2,6 @@
 
 pub mod backend;
 mod process;
-// Shared with the `caravan` binary, and no part of the API.
 #[doc(hidden)]
 pub mod slurm;
 mod watchdog;
@@ -13,6 +12,7 @@ use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::Command;
 
+#[doc(hidden)]
 pub use self::process::Process;
 pub(crate) use self::process::end_group;
 

@@ -14,27 +14,37 @@ pub enum SessionError {
         "{id:?} cannot name a session: use up to 100 letters, digits, `-`, `_` and `.`, \
          starting with a letter or digit"
     )]
+    #[non_exhaustive]
     BadId { id: String },
     #[error("this workspace has no session {id}: `caravan sessions list` shows those it has")]
+    #[non_exhaustive]
     NotFound { id: String },
     #[error("the session in {dir} is in use by {owner}: wait for that run to end, or stop it")]
+    #[non_exhaustive]
     Busy { dir: PathBuf, owner: String },
     #[error("another process has taken over the session in {dir}: the work goes on there")]
+    #[non_exhaustive]
     TakenOver { dir: PathBuf },
     #[error(
         "cannot save the session: {path} was deleted or moved during the run; \
          put it back and resume, or start a new session"
     )]
+    #[non_exhaustive]
     Deleted { path: PathBuf },
     #[error("cannot save the session to {path}: {cause}; {}", way_out(cause))]
+    #[non_exhaustive]
     Write { path: PathBuf, cause: io::Error },
     #[error("cannot read {path}: {cause}")]
+    #[non_exhaustive]
     Read { path: PathBuf, cause: io::Error },
     #[error("cannot remove {path}: {cause}")]
+    #[non_exhaustive]
     Remove { path: PathBuf, cause: io::Error },
     #[error("{path} has format version {version}: a newer Caravan wrote it and can read it")]
+    #[non_exhaustive]
     Newer { path: PathBuf, version: u32 },
     #[error("cannot load the checkpoint {path}: {reason}")]
+    #[non_exhaustive]
     Checkpoint { path: PathBuf, reason: String },
 }
 

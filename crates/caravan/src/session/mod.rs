@@ -1,4 +1,4 @@
-//! A conversation that outlives its process: the log, who may write it, checkpoints and snapshots.
+//! A conversation that outlives its process: the log, and who may write it.
 //!
 //! The log is the truth. An entry is written before it is applied to memory, so whatever a caller
 //! acts on survives `kill -9`, and nothing in a log is ever run again.
@@ -26,12 +26,14 @@ mod lease;
 mod log;
 mod record;
 mod replay;
+#[doc(hidden)]
 pub mod snapshot;
 mod store;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+#[doc(hidden)]
 pub use self::checkpoint::{Checkpoint, CheckpointConfig};
 pub use self::envelope::{EnvelopeError, Envelopes};
 pub use self::error::SessionError;

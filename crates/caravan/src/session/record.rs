@@ -28,6 +28,7 @@ pub enum Entry {
     /// The conversation grew. Results come in the order of their calls.
     Message(Arc<Message>),
     /// A call is about to run, and may take effect even if no result follows.
+    #[non_exhaustive]
     CallStarted {
         /// The call.
         call_id: String,

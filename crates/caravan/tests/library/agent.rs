@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 
-use caravan::agent::{CancellationToken, RunError};
+use caravan::agent::{CancellationToken, RunError, Subagent};
 use caravan::message::{Budget, Limit, Limits, Usage};
 use caravan::model::{self, CallMode, Description, Prices, Scripted, TextCalls, ToolCalling};
 use caravan::policy::{Answer, Approver, Question, Redact};
@@ -96,7 +96,7 @@ async fn the_program_approves_calls_and_words_the_reminder() {
     );
     let approver = Arc::new(Refuser::default());
     let agent =
-        Agent::bare(model.clone()).unwrap().tools(builtin::all()).approver(Some(approver.clone()));
+        Agent::bare(model.clone()).unwrap().tools(builtin::all()).approver(approver.clone());
     agent
         .configure(|config| config.continue_prompt = "Onward!".into())
         .build()
@@ -170,4 +170,15 @@ fn a_model_is_found_by_name() {
     assert!(model::named("Ollama/qwen3:4b").is_ok());
     let error = model::named("olama/qwen3").err().unwrap().to_string();
     assert!(error.contains("\"olama\"") && error.contains("ollama"), "{error}");
+}
+
+#[tokio::test]
+async fn the_subagent_of_a_chat_is_told_to_finish_and_not_to_address_the_user() {
+    let worker = Arc::new(Scripted::new().finish("4"));
+    let lead = Scripted::new().call("delegate", json!({"task": "Add 2 and 2."})).say("4");
+    let builder =
+        Agent::bare(Arc::new(lead)).unwrap().configure(|config| config.prompt.chat = true);
+    let agent = builder.subagents([Subagent::new("worker", worker.clone())]).build();
+    agent.ask("What is 2 + 2?").await.unwrap();
+    assert!(worker.requests()[0].system.contains("call finish with the answer"));
 }

@@ -43,7 +43,7 @@ impl Calls {
     pub(super) fn tell(&mut self, event: &Event, verbose: bool) -> Vec<String> {
         let at = self.running.iter().position(|call| call.id == event.call_id);
         match (&event.kind, at) {
-            (EventKind::ToolCallStart { name, args }, _) => {
+            (EventKind::ToolCallStart { name, args, .. }, _) => {
                 self.running.push(Call {
                     id: event.call_id.clone(),
                     name: name.clone(),
@@ -52,7 +52,7 @@ impl Calls {
                 });
             }
             (EventKind::ToolProgress { tail }, Some(at)) => self.running[at].tail.clone_from(tail),
-            (EventKind::FileEdited { diff }, Some(at)) => self.running[at].diff.push_str(diff),
+            (EventKind::FileEdited { diff, .. }, Some(at)) => self.running[at].diff.push_str(diff),
             (EventKind::ToolCallEnd { output, failed, duration_s, .. }, Some(at)) => {
                 let (call, look) = (
                     self.running.remove(at),
@@ -74,7 +74,7 @@ impl Calls {
     pub(super) fn tell_of_worker(&mut self, event: &Event) {
         let doing = match &event.kind {
             EventKind::ModelCallStart { .. } => "thinking".to_owned(),
-            EventKind::ToolCallStart { name, args } => {
+            EventKind::ToolCallStart { name, args, .. } => {
                 format!("{name}({})", brief::arguments(args))
             }
             EventKind::SubagentStart { task, .. } => task.clone(),

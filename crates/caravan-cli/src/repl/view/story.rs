@@ -151,7 +151,7 @@ impl Story {
         }
         match &event.kind {
             EventKind::Progress { done, total, .. } if done >= total => self.progress = None,
-            EventKind::Progress { label, done, total, unit } => {
+            EventKind::Progress { label, done, total, unit, .. } => {
                 self.progress = Some(match unit {
                     Unit::Bytes => format!("{label}: {} of {}", ByteSize(*done), ByteSize(*total)),
                     _ => format!("{label}: {done} of {total} tokens"),
@@ -202,8 +202,8 @@ impl Story {
                 self.end_reply();
                 self.last_reply.clone_from(content);
             }
-            EventKind::TaskFinished { summary } => self.summary = Some(summary.clone()),
-            EventKind::FilesChanged { count } => self.changed = *count,
+            EventKind::TaskFinished { summary, .. } => self.summary = Some(summary.clone()),
+            EventKind::FilesChanged { count, .. } => self.changed = *count,
             _ => {}
         }
     }

@@ -68,7 +68,7 @@ impl Typing {
 
     /// The line that `event` says the run has read, if it says so.
     pub(super) fn arrival(&mut self, event: &Event, secrets: &Secrets) -> Option<String> {
-        let EventKind::Nudge { content } = &event.kind else { return None };
+        let EventKind::Nudge { content, .. } = &event.kind else { return None };
         let is_it = |queued: &mut Queued| {
             is_main(event)
                 && queued.message.clone().is_some_and(|sent| secrets.redact(sent) == *content)

@@ -16,14 +16,13 @@ use tokio_util::codec::{AnyDelimiterCodec, AnyDelimiterCodecError, FramedRead};
 use tokio_util::io::StreamReader;
 
 use super::fault::{Cause, Fault};
+use crate::message::json::{MAX_DEPTH, depth};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_REDIRECTS: usize = 5;
 /// A stream spends some 250 bytes on each token.
 const MAX_REPLY_BYTES: usize = 64 << 20;
 const MAX_DOCUMENT_BYTES: usize = 8 << 20;
-/// Half of what `serde_json` reads, so that a part of a reply can be read back from a session.
-const MAX_DEPTH: usize = 64;
 
 /// Where Linux distributions keep their roots.
 const SYSTEM_BUNDLES: &[&str] = &[
@@ -148,7 +147,7 @@ pub(super) fn silent(limit: Duration) -> Fault {
     Fault::new(Cause::Down, format!("timed out after {}s of silence; {way_out}", limit.as_secs()))
 }
 
-fn root_cause(error: &(dyn Error + 'static)) -> String {
+pub(crate) fn root_cause(error: &(dyn Error + 'static)) -> String {
     iter::successors(Some(error), |&error| error.source()).last().unwrap_or(error).to_string()
 }
 
@@ -243,14 +242,6 @@ fn too_large(limit: usize) -> Fault {
 
 /// Reads one JSON document. One that stops short was cut, and may come whole next time.
 pub(super) fn parse(text: &str) -> Result<Value, Fault> {
-    fn depth(value: &Value) -> usize {
-        let deepest = match value {
-            Value::Array(items) => items.iter().map(depth).max(),
-            Value::Object(fields) => fields.values().map(depth).max(),
-            _ => None,
-        };
-        1 + deepest.unwrap_or(0)
-    }
     match serde_json::from_str(text) {
         Ok(value) if depth(&value) <= MAX_DEPTH => Ok(value),
         Ok(_) => Err(Fault::malformed(format_args!("JSON nested over {MAX_DEPTH} deep"))),

@@ -40,7 +40,7 @@ use self::concession::Concessions;
 use self::discover::Served;
 pub use self::endpoint::{Endpoint, KeySource};
 pub use self::http::Tls;
-pub(crate) use self::http::{client_builder, is_proxied};
+pub(crate) use self::http::{client_builder, is_proxied, root_cause};
 pub use self::pace::Pacer;
 pub use self::registry::{Api, Provider};
 pub use self::retry::RetryLevel;

@@ -45,7 +45,6 @@ pub use self::changes::{Change, ChangeKind, Changes};
 pub use self::coverage::{Coverage, Limits, Uncovered};
 pub use self::error::SnapshotError;
 pub use self::patch::Patch;
-#[doc(hidden)]
 pub use self::patch::quoted;
 use self::runs::{Locked, Open};
 pub use self::sweep::prune;
@@ -103,8 +102,8 @@ impl Snapshots {
         }
     }
 
-    /// The same with other caps.
-    pub fn with_limits(self, limits: Limits) -> Self {
+    #[cfg(test)]
+    fn with_limits(self, limits: Limits) -> Self {
         Self { limits, ..self }
     }
 

@@ -21,6 +21,7 @@ use tokio_util::sync::CancellationToken;
 
 use self::connection::Connection;
 pub use self::server::{Server, Transport};
+#[doc(hidden)]
 pub use self::tools::Listed;
 use crate::message::{Events, Level, Secrets, text};
 
@@ -65,6 +66,7 @@ pub struct Error(String);
 /// What a server said of itself.
 #[derive(Debug, Clone)]
 #[non_exhaustive]
+#[doc(hidden)]
 pub struct Report {
     /// The version of the protocol that was agreed, such as `2025-11-25`.
     pub protocol: String,
@@ -73,6 +75,7 @@ pub struct Report {
 }
 
 /// Connects to a server, lists its tools, and leaves it again.
+#[doc(hidden)]
 pub async fn probe(server: &Server, around: &Surroundings) -> Result<Report, Error> {
     let (connection, tools) = Connection::open(server, around).await?;
     let protocol = connection.peer.protocol();

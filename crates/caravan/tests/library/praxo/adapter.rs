@@ -191,13 +191,10 @@ fn event(input: &Value) -> Value {
     });
     let events = Events::new(sinks.collect());
     for name in list(&input["events"]) {
-        let none = String::new;
         events.emit(match text(name) {
-            "run.started" => EventKind::SessionStart { provider: none(), model: none() },
-            "tool.call" => EventKind::ToolCallStart { name: none(), args: none() },
-            "run.completed" => {
-                EventKind::RunCompleted { result: none(), turns: 0, usage: None, cost: None }
-            }
+            "run.started" => EventKind::session_start("", ""),
+            "tool.call" => EventKind::tool_call_start("", ""),
+            "run.completed" => EventKind::run_completed("", 0, &Budget::default()),
             other => panic!("no adapter for the event {other}"),
         });
     }

@@ -14,7 +14,7 @@ use reqwest::{ClientBuilder, Request, Response, Url};
 
 pub(super) use self::fetch::WebFetch;
 pub use self::search::WebSearch;
-use crate::model::remote::{Tls, client_builder};
+use crate::model::remote::{Tls, client_builder, root_cause};
 use crate::tool::ToolError;
 
 /// For a whole call: every look-up, redirect and byte.
@@ -61,6 +61,5 @@ async fn in_time<T>(
 }
 
 fn failure(url: &Url, error: &(dyn Error + 'static)) -> ToolError {
-    let cause = std::iter::successors(Some(error), |&error| error.source()).last().unwrap_or(error);
-    ToolError(format!("the request to {} failed: {cause}", host(url)))
+    ToolError(format!("the request to {} failed: {}", host(url), root_cause(error)))
 }
