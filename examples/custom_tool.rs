@@ -57,10 +57,12 @@ async fn main() -> Result<(), support::Failure> {
         .say("That makes 33318.");
 
     let multiply = tool::from_fn("multiply", "Multiply a by b.", async |Product { a, b }| {
-        Ok(a.checked_mul(b).ok_or("the product is too large")?)
+        let product = a.checked_mul(b).ok_or("the product is too large")?;
+        // A small model makes more of a result that says what it is.
+        Ok(format!("{a} times {b} is {product}."))
     });
     let agent = Agent::bare(support::model_or(script)?)?
-        .system("Use the tools to count and to calculate.")
+        .system("Use each tool that the task needs once. Then finish, with the last result as the answer.")
         .tool(multiply)
         .tool(CountLines)
         .hook(Grants::default().with(".", Right::Read)?)
