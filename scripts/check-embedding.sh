@@ -18,4 +18,6 @@ first_block rust "${1:-$root/README.md}" >"$crate/src/main.rs"
     first_block toml "$root/docs/library.md" |
         sed "s|\"GIT_URL\"|\"file://$root\", rev = \"$(git -C "$root" rev-parse HEAD)\", default-features = false|"
 } >"$crate/Cargo.toml"
+# The locked versions, so that what the workspace has compiled is used again.
+cp "$root/Cargo.lock" "$crate"
 cargo build --manifest-path "$crate/Cargo.toml" --target-dir "${CARGO_TARGET_DIR:-$root/target}"
