@@ -2,8 +2,10 @@
 
 use std::process::ExitCode;
 
+use caravan::agent::RunError;
 use caravan::message::{ErrorCode, EventKind};
 use caravan::model::ModelError;
+use caravan::session::SessionError;
 use serde_json::{Value, json};
 
 use crate::terminal::{errln, outln};
@@ -24,6 +26,18 @@ impl Failure {
     /// Bad configuration or usage, which exits with 2.
     pub(crate) fn config(message: impl ToString) -> Self {
         Self::new(ErrorCode::Config, message)
+    }
+}
+
+impl From<RunError> for Failure {
+    fn from(error: RunError) -> Self {
+        Self::new(error.code(), error)
+    }
+}
+
+impl From<SessionError> for Failure {
+    fn from(error: SessionError) -> Self {
+        Self::new(error.code(), error)
     }
 }
 
@@ -57,6 +71,14 @@ pub(crate) fn report(error: &anyhow::Error) -> ExitCode {
 /// What `--json` prints for a failure.
 pub(crate) fn as_json(error: &anyhow::Error) -> Value {
     json!({"ok": false, "error": format!("{error:#}"), "code": code_of(error).to_string()})
+}
+
+/// Passes `result` on. Under `--json`, a failure is also the one object that is printed.
+pub(crate) fn also_as_json<T>(json: bool, result: anyhow::Result<T>) -> anyhow::Result<T> {
+    if let (Err(error), true) = (&result, json) {
+        outln!("{}", as_json(error));
+    }
+    result
 }
 
 pub(crate) fn as_event(origin: &str, error: &anyhow::Error) -> EventKind {

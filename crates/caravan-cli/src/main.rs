@@ -6,6 +6,8 @@ mod commands;
 mod eval;
 mod failure;
 mod host;
+#[cfg(test)]
+mod reference;
 mod repl;
 mod settings;
 mod terminal;

@@ -27,7 +27,6 @@ use crate::settings::{Flags, Settings};
 use crate::terminal::{self, errln};
 
 const VERSION: u32 = 1;
-const MAX_LISTED: usize = 50;
 
 struct Server {
     peer: Arc<Peer>,
@@ -169,7 +168,9 @@ impl Server {
             None => self.flags.clone(),
         };
         let settings = Settings::load(&flags)?;
-        let rows = host::session::store(&settings).list(MAX_LISTED).map_err(anyhow::Error::from)?;
+        let rows = host::session::store(&settings)
+            .list(host::session::LISTED)
+            .map_err(anyhow::Error::from)?;
         let cwd = given["cwd"].as_str().map_or(settings.workspace.to_string_lossy(), Into::into);
         let sessions = rows.into_iter().map(|row| {
             let time = jiff::Timestamp::try_from(row.last_activity).ok();

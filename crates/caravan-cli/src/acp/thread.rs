@@ -13,11 +13,10 @@ use tokio::sync::Mutex;
 use super::prompt::{self, Block};
 use super::rpc::{self, Fault, Peer, params};
 use super::view::{Notices, View};
-use crate::commands::undo;
 use crate::failure::code_of;
 use crate::host::conversation::{self, Conversation, MODES};
 use crate::host::rig::Goal;
-use crate::host::session;
+use crate::host::{changes, session};
 use crate::settings::{Flags, Settings};
 
 /// Where a session works.
@@ -188,7 +187,9 @@ async fn work(
         ("/undo", "" | "--force") => {
             let conflicts = if rest.is_empty() { Conflicts::Refuse } else { Conflicts::Overwrite };
             let undone = conversation.undo(conflicts).await?;
-            view.say(&[vec![undo::outcome(&undone)], undo::trouble(&undone)].concat().join("\n\n"));
+            view.say(
+                &[vec![changes::outcome(&undone)], changes::trouble(&undone)].concat().join("\n\n"),
+            );
             return Ok(());
         }
         ("/undo", _) => anyhow::bail!("write /undo, or /undo --force to overwrite later edits"),

@@ -13,9 +13,9 @@ use serde_json::{Value, json};
 use super::diff;
 use super::rpc::{self, Peer};
 use crate::host::conversation::Front;
-use crate::host::telling::{self, FINISH, Origin, Past};
+use crate::host::telling::{self, Origin, Past};
 use crate::settings::Settings;
-use crate::terminal::{approval, brief, errln, inert, rule_saver};
+use crate::terminal::{FINISH, approval, brief, errln, inert, rule_saver};
 
 /// The least time between two updates of something that is under way.
 const PACE: Duration = Duration::from_millis(250);

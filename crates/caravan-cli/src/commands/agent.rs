@@ -18,7 +18,7 @@ use crate::failure::{self, Failure};
 use crate::host::record::Record;
 use crate::host::{self, first_run, signals};
 use crate::settings::{Flags, Settings};
-use crate::terminal::{TerminalApprover, errln, outln, rule_saver};
+use crate::terminal::{TerminalApprover, brief, errln, outln, rule_saver};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -116,20 +116,18 @@ async fn attempt(args: &Args, flags: &Flags, trail: &mut Trail) -> anyhow::Resul
     let result = work(&agent, &mut session, task, &record, &cancel).await;
     plugins.runtime().shutdown().await;
     trail.session = (!session.messages().is_empty()).then(|| session.id().to_owned());
-    trail.resume = (session.messages().len() > 1).then(|| resume(args, &settings, session.id()));
+    trail.resume =
+        (session.messages().len() > 1).then(|| resume(args, flags, &settings, session.id()));
     result
 }
 
-fn resume(args: &Args, settings: &Settings, session: &str) -> String {
-    let (mut words, workspace) = (vec!["caravan", "agent"], settings.workspace.to_string_lossy());
-    if !std::env::current_dir().is_ok_and(|dir| dir == settings.workspace) {
-        words.extend(["-C", &workspace]);
-    }
-    words.extend(["--session", session]);
-    words.extend(args.verify.iter().flat_map(|command| ["--verify", command]));
-    let mut limits = args.contract.flags();
-    limits.extend(args.max_tool_calls.map(|max| ("--max-tool-calls", max.to_string())));
-    words.extend(limits.iter().flat_map(|(flag, value)| [*flag, value.as_str()]));
+fn resume(args: &Args, flags: &Flags, settings: &Settings, session: &str) -> String {
+    let mut own = args.contract.flags();
+    own.extend(args.verify.clone().map(|command| ("--verify", command)));
+    own.extend(args.max_tool_calls.map(|max| ("--max-tool-calls", max.to_string())));
+    let shared = host::session::flags_to_resume(session, flags, settings);
+    let words = ["caravan", "agent"].into_iter().chain(shared.iter().map(String::as_str));
+    let words = words.chain(own.iter().flat_map(|(flag, value)| [*flag, value.as_str()]));
     shlex::try_join(words).unwrap_or_default()
 }
 
@@ -167,13 +165,12 @@ async fn work(
     if let Ok(outcome) = &result {
         record.events.log(Level::Info, spent(outcome));
     }
-    Ok(result.map_err(|error| Failure::new(error.code(), error))?)
+    Ok(result.map_err(Failure::from)?)
 }
 
 /// Such as `✔ Finished in 3 turns, 2100 tokens in (1400 cached), 85 out`.
 fn spent(outcome: &Outcome) -> String {
-    let turns =
-        if outcome.turns == 1 { "1 turn".to_owned() } else { format!("{} turns", outcome.turns) };
+    let turns = brief::counted(outcome.turns as usize, "turn");
     let tokens = outcome.usage.map(|usage| {
         let cached = if usage.cached_tokens > 0 {
             format!(" ({} cached)", usage.cached_tokens)

@@ -7,9 +7,8 @@ use std::time::Duration;
 
 use super::contract::{Contract, duration};
 use crate::batch::{self, Format, Order, Origin, Shard, Terms, Wishes};
-use crate::failure::Failure;
+use crate::failure::{self, Failure};
 use crate::settings::{Flags, Settings};
-use crate::terminal::errln;
 
 const MAX_TEMPLATE_BYTES: u64 = 1 << 20;
 
@@ -103,6 +102,7 @@ struct SlurmArgs {
 enum Action {
     /// Count the tasks by how they stand
     Status {
+        /// The batch's --out
         dir: PathBuf,
         /// Print one JSON object
         #[arg(long)]
@@ -110,12 +110,17 @@ enum Action {
     },
     /// Print a row for each task, in the order of the input
     Results {
+        /// The batch's --out
         dir: PathBuf,
+        /// How the rows are written
         #[arg(long, default_value = "jsonl")]
         format: Format,
     },
     /// Stop a batch, here or on Slurm; it can be continued
-    Cancel { dir: PathBuf },
+    Cancel {
+        /// The batch's --out
+        dir: PathBuf,
+    },
     /// What each job of the array runs
     #[command(hide = true)]
     Shard {
@@ -128,14 +133,12 @@ enum Action {
 }
 
 pub(crate) async fn run(mut args: Args, flags: &Flags) -> anyhow::Result<ExitCode> {
-    let load = || {
-        let settings = Settings::load(flags)?;
-        settings.warnings.iter().for_each(|warning| errln!("warning: {warning}"));
-        anyhow::Ok(settings)
-    };
+    let load = || Settings::load_and_warn(flags);
     match args.action.take() {
         None => batch::run(args.order()?, flags, load()?).await,
-        Some(Action::Status { dir, json }) => batch::status(&dir, json),
+        Some(Action::Status { dir, json }) => {
+            failure::also_as_json(json, batch::status(&dir, json))
+        }
         Some(Action::Results { dir, format }) => {
             batch::print_results(&dir, format).map(|()| ExitCode::SUCCESS)
         }

@@ -10,10 +10,8 @@ use anyhow::{Context, anyhow, bail, ensure};
 use console::Alignment;
 use serde_json::{Value, json};
 
-use crate::settings::{
-    self, Address, Applies, ConfigFile, Fault, Field, Flags, Inspection, KEYS, Kind, Settings,
-    Source,
-};
+use crate::failure;
+use crate::settings::{self, Address, ConfigFile, Fault, Flags, Inspection, Kind, Settings};
 use crate::terminal::{self, ask, errln, outln};
 
 const MAX_KEY_BYTES: u64 = 64 << 10;
@@ -35,12 +33,15 @@ enum Action {
     Path,
     /// List every setting: its value, when a change applies, and what it accepts; -v describes each
     Keys {
-        /// Print one JSON array
+        /// Print one JSON object
         #[arg(long)]
         json: bool,
     },
     /// Print a saved value
-    Get { key: String },
+    Get {
+        /// Such as max_turns or providers.lab.base_url
+        key: String,
+    },
     /// Save a value
     Set {
         /// Such as max_turns, api_keys.openai or providers.lab.base_url
@@ -50,7 +51,10 @@ enum Action {
         value: Option<String>,
     },
     /// Remove a saved value, or a whole table
-    Unset { key: String },
+    Unset {
+        /// Such as max_turns or providers.lab
+        key: String,
+    },
     /// Check the config file
     Check,
     /// Open the config file in your editor
@@ -65,11 +69,12 @@ pub(crate) async fn run(args: Args, flags: &Flags) -> anyhow::Result<ExitCode> {
     match args.action.unwrap_or(Action::Show) {
         Action::Path => outln!("{}", settings::config_path()?.display()),
         Action::Show => show()?,
-        Action::Keys { json } => {
-            keys(&Inspection::new(flags)?.settings, json);
-            for warning in Settings::load(flags)?.warnings {
-                errln!("warning: {warning}");
-            }
+        Action::Keys { json: true } => {
+            keys_as_json(&failure::also_as_json(true, Settings::load_and_warn(flags))?)
+        }
+        Action::Keys { json: false } => {
+            keys(&Inspection::new(flags)?.settings);
+            Settings::load_and_warn(flags)?;
         }
         Action::Get { key } => get(&readable(inspect()?)?, &key)?,
         Action::Set { key, value } => set(readable(inspect()?)?, &key, value)?,
@@ -123,14 +128,15 @@ fn check(found: Inspection) -> anyhow::Result<ExitCode> {
     Ok(code)
 }
 
-fn keys(settings: &Settings, as_json: bool) {
-    let roots = KEYS.iter().filter(|field| !field.kind.is_section());
-    if as_json {
-        let roots = roots.map(|field| row(settings, field));
-        return outln!("{:#}", roots.chain(table_keys()).collect::<Value>());
-    }
+fn keys_as_json(settings: &Settings) {
+    let roots = settings::root_keys().map(|field| settings.described(field));
+    let rows: Value = roots.chain(settings::described_tables()).collect();
+    outln!("{}", json!({"ok": true, "settings": rows}));
+}
+
+fn keys(settings: &Settings) {
     outln!("{:27}{:VALUE_WIDTH$}  {:15}ACCEPTS", "KEY", "VALUE", "APPLIES");
-    for field in roots {
+    for field in settings::root_keys() {
         let value = settings::shown(field.kind, &settings.value(field)).replace('\n', " ");
         let value = if value.is_empty() { "-" } else { &value };
         let value = console::pad_str(value, VALUE_WIDTH, Alignment::Left, Some("…"));
@@ -144,41 +150,6 @@ fn keys(settings: &Settings, as_json: bool) {
     outln!(
         "\nDotted keys reach the tables: api_keys.NAME, providers.NAME.FIELD, capabilities.PATTERN.FIELD."
     );
-}
-
-/// A root key, with its value in force. A key's own value is masked.
-pub(crate) fn row(settings: &Settings, field: &Field) -> Value {
-    let (mut row, value) = (described(field.name, field), settings.value(field));
-    row["variable"] = field.variable().into();
-    row["value"] = (!value.is_null()).then(|| settings::shown(field.kind, &value)).into();
-    row["source"] = settings.source(field.name).map(Source::to_string).into();
-    row
-}
-
-/// The fields of the tables that have an effect.
-fn table_keys() -> impl Iterator<Item = Value> {
-    KEYS.iter().filter(|table| table.applies != Applies::Never).flat_map(|table| {
-        let (entry, fields) = match table.kind {
-            Kind::Table(_, Some(Kind::Table(fields, _))) => (".*", *fields),
-            Kind::List(Kind::Table(fields, _)) => ("[]", *fields),
-            _ => ("", &[][..]),
-        };
-        fields.iter().map(move |field| {
-            let mut row = described(&format!("{}{entry}.{}", table.name, field.name), field);
-            row["applies"] = table.applies.describe().into();
-            row
-        })
-    })
-}
-
-fn described(key: &str, field: &Field) -> Value {
-    json!({
-        "key": key,
-        "description": field.about,
-        "accepts": field.kind.accepts(),
-        "default": field.default,
-        "applies": field.applies.describe(),
-    })
 }
 
 fn lookup(key: &str) -> anyhow::Result<(Address, Kind)> {

@@ -85,6 +85,8 @@ impl Contract {
     pub(crate) fn flags(&self) -> Vec<(&'static str, String)> {
         let flags = [
             self.output_schema.as_ref().map(|path| ("--output-schema", path.display().to_string())),
+            (self.max_repairs != Structured::DEFAULT_REPAIRS)
+                .then(|| ("--max-repairs", self.max_repairs.to_string())),
             self.max_total_tokens.map(|max| ("--max-total-tokens", max.to_string())),
             self.max_cost.map(|max| ("--max-cost", max.to_string())),
             self.max_time.map(|max| ("--max-time", max.as_secs_f64().to_string())),

@@ -10,7 +10,7 @@ use crate::eval::{self, Case, Part, Plan, probes, tasks};
 use crate::failure::Failure;
 use crate::host::model::Target;
 use crate::settings::{Flags, Settings};
-use crate::terminal::{errln, outln};
+use crate::terminal::outln;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -80,8 +80,7 @@ impl Modes {
 }
 
 pub(crate) async fn run(args: Args, flags: &Flags) -> anyhow::Result<ExitCode> {
-    let mut settings = Settings::load(flags)?;
-    settings.warnings.iter().for_each(|warning| errln!("warning: {warning}"));
+    let mut settings = Settings::load_and_warn(flags)?;
     settings.max_turns = args.max_turns;
     if args.list_models {
         for target in Target::all(&settings) {

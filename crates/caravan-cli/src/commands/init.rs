@@ -19,10 +19,7 @@ use crate::terminal::{ask, errln, is_interactive, outln};
 /// Written with their defaults, so that the new file shows where they go.
 const SPELLED_OUT: [&str; 3] = ["stream", "transcript", "permissions"];
 
-#[derive(clap::Args)]
-pub(crate) struct Args {}
-
-pub(crate) async fn run(_args: Args, flags: &Flags) -> anyhow::Result<ExitCode> {
+pub(crate) async fn run(flags: &Flags) -> anyhow::Result<ExitCode> {
     wizard(flags).await?;
     errln!("Next: `caravan doctor` checks the set-up, and `caravan agent \"TASK\"` runs a task.");
     Ok(ExitCode::SUCCESS)

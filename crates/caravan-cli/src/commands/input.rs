@@ -6,15 +6,12 @@ use std::io::IsTerminal;
 use std::path::PathBuf;
 
 use caravan::agent::Task;
-use caravan::message::Image;
-use caravan::policy::{Mode, Workspace};
 use tokio::io::AsyncReadExt;
 
 use crate::failure::Failure;
+use crate::host::attachment::{self, Guard, MAX_TEXT};
 use crate::settings::Settings;
 use crate::terminal::errln;
-
-const MAX_STDIN: u64 = 64_000_000;
 
 #[derive(clap::Args)]
 pub(crate) struct Attachments {
@@ -49,11 +46,10 @@ impl Attachments {
             task.attachment = Some(read_stdin().await?);
         }
         if !self.image.is_empty() {
-            let guard = (settings.permissions != Mode::Auto)
-                .then(|| crate::host::workspace::open(settings))
-                .transpose()?;
+            let guard = Guard::open(settings)?;
             let load = |path: &PathBuf| {
-                image(path, guard.as_ref()).map_err(|error| {
+                let picture = guard.admit(path).and_then(|real| attachment::picture(&real));
+                picture.map(|(image, _)| image).map_err(|error| {
                     Failure::config(format!("cannot attach {}: {error}", path.display()))
                 })
             };
@@ -68,28 +64,18 @@ impl Attachments {
     }
 }
 
-fn image(path: &std::path::Path, guard: Option<&Workspace>) -> anyhow::Result<Image> {
-    let real = caravan::fs::resolve(path)?;
-    anyhow::ensure!(
-        !guard.is_some_and(|guard| guard.is_secret(&real)),
-        "it is a secret (see secret_paths)"
-    );
-    Ok(Image::from_bytes(&caravan::fs::read_capped(&real, Image::MAX_BYTES as u64)?)?)
-}
-
 async fn read_stdin() -> Result<String, Failure> {
     if std::io::stdin().is_terminal() {
         errln!("Reading standard input; Ctrl-D ends it.");
     }
     let mut bytes = Vec::new();
-    match tokio::io::stdin().take(MAX_STDIN + 1).read_to_end(&mut bytes).await {
+    match tokio::io::stdin().take(MAX_TEXT + 1).read_to_end(&mut bytes).await {
         Err(error) => Err(Failure::config(format!("cannot read standard input: {error}"))),
-        Ok(read) if read as u64 > MAX_STDIN => Err(Failure::config(
+        Ok(read) if read as u64 > MAX_TEXT => Err(Failure::config(
             "standard input is over the limit of 64 MB: save it in a file, and name that in the task",
         )),
-        Ok(_) if bytes.contains(&0) => {
-            Err(Failure::config("standard input is binary or UTF-16, not UTF-8 text"))
+        Ok(_) => {
+            attachment::text(&bytes).map_err(|why| Failure::config(format!("standard input {why}")))
         }
-        Ok(_) => Ok(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').to_owned()),
     }
 }

@@ -10,6 +10,7 @@ use crate::failure::{self, Failure};
 use crate::host::mcp::{Configured, configured, surroundings};
 use crate::host::{self, record::Record};
 use crate::settings::{self, Address, Flags, Kind, Settings};
+use crate::terminal::brief::{counted, first_sentence};
 use crate::terminal::{errln, outln};
 
 #[derive(clap::Args)]
@@ -24,14 +25,21 @@ pub(crate) struct Args {
 #[derive(clap::Subcommand)]
 enum Action {
     /// Connect to every server, and show how it is (the default)
+    #[command(visible_alias = "ls")]
     List,
     /// Show a server's tools
-    Get { name: String },
+    Get {
+        /// The server
+        name: String,
+    },
     /// Try a server, then save it in the config file
     Add(Add),
     /// Remove a server from the config file
     #[command(visible_alias = "rm")]
-    Remove { name: String },
+    Remove {
+        /// The server
+        name: String,
+    },
 }
 
 #[derive(clap::Args)]
@@ -60,11 +68,8 @@ struct Add {
 }
 
 pub(crate) async fn run(args: Args, flags: &Flags) -> anyhow::Result<ExitCode> {
-    let result = act(&args, flags).await;
-    if let (Err(error), true) = (&result, args.json) {
-        outln!("{}", failure::as_json(error));
-    }
-    Ok(if result? { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    let works = failure::also_as_json(args.json, act(&args, flags).await)?;
+    Ok(if works { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
 /// Returns whether every server that it tried works.
@@ -101,6 +106,7 @@ async fn act(args: &Args, flags: &Flags) -> anyhow::Result<bool> {
             }
             Ok(health.is_sound())
         }
+        _ if args.json => Err(Failure::config("--json goes with list and get"))?,
         Action::Add(new) if find(&new.name).is_ok() => {
             let name = &new.name;
             Err(Failure::config(format!("there is an MCP server {name} already; remove it first")))?
@@ -124,7 +130,7 @@ async fn add(new: &Add, settings: &Settings, around: &Surroundings) -> anyhow::R
         let report = mcp::probe(&server, around).await.map_err(|error| {
             anyhow::anyhow!("{} was not added (--no-probe adds it untried): {error}", new.name)
         })?;
-        tools = format!(", with {}", counted(&report));
+        tools = format!(", with {}", counted(report.tools.len(), "tool"));
     }
     settings::edit(&settings.config_path, |file| file.add_row(&list_address(), &row))?;
     outln!("Added {} to {}{tools}", new.name, settings.config_path.display());
@@ -210,7 +216,9 @@ impl<'a> Health<'a> {
         let server = self.entry.server.as_ref().ok();
         let place = server.map(|server| format!("{} {}", server.transport(), target(server)));
         let detail = match &self.report {
-            Some(Ok(report)) => format!("\n  {}, protocol {}", counted(report), report.protocol),
+            Some(Ok(report)) => {
+                format!("\n  {}, protocol {}", counted(report.tools.len(), "tool"), report.protocol)
+            }
             Some(Err(why)) => format!("\n  {}", why.replace('\n', "\n    ")),
             None => String::new(),
         };
@@ -264,16 +272,4 @@ fn target(server: &Server) -> String {
         return settings::shown(Kind::Url, &json!(shlex::try_join(words).unwrap_or_default()));
     }
     settings::shown(Kind::Url, &json!(server.url.as_deref().and_then(|url| url.split('?').next())))
-}
-
-fn first_sentence(text: &str) -> &str {
-    let line = text.lines().next().unwrap_or_default();
-    line.split_inclusive(". ").next().unwrap_or_default().trim_end()
-}
-
-fn counted(report: &Report) -> String {
-    match report.tools.len() {
-        1 => "1 tool".into(),
-        count => format!("{count} tools"),
-    }
 }

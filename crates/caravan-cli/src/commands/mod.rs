@@ -4,14 +4,14 @@ mod agent;
 mod batch;
 mod complete;
 mod completions;
-pub(crate) mod config;
+mod config;
 mod contract;
-pub(crate) mod diff;
+mod diff;
 mod doctor;
 mod eval;
 pub(crate) mod init;
 mod input;
-pub(crate) mod mcp;
+mod mcp;
 mod models;
 mod prompt;
 mod providers;
@@ -54,7 +54,7 @@ pub(crate) enum Command {
     /// Measure how well a model calls tools and solves tasks
     Eval(eval::Args),
     /// Choose a provider and a model
-    Init(init::Args),
+    Init,
     /// Check the set-up, and offer fixes
     Doctor(doctor::Args),
     /// Show and change settings
@@ -86,7 +86,7 @@ impl Command {
             Self::Prompt(args) => prompt::run(args, flags).await,
             Self::Sandbox(args) => sandbox::run(args, flags).await,
             Self::Eval(args) => eval::run(args, flags).await,
-            Self::Init(args) => init::run(args, flags).await,
+            Self::Init => init::run(flags).await,
             Self::Doctor(args) => doctor::run(args, flags).await,
             Self::Config(args) => config::run(args, flags).await,
             Self::Mcp(args) => mcp::run(args, flags).await,

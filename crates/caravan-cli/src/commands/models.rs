@@ -4,6 +4,7 @@ use std::process::ExitCode;
 
 use super::pull;
 use crate::host::model::{self, Target};
+use crate::host::survey;
 use crate::settings::{Flags, Settings};
 use crate::terminal::{errln, outln};
 
@@ -23,19 +24,15 @@ pub(crate) async fn run(args: Args, flags: &Flags) -> anyhow::Result<ExitCode> {
     if let Some(Command::Pull(args)) = args.command {
         return pull::run(args, flags).await;
     }
-    let settings = Settings::load(flags)?;
+    let settings = Settings::load_and_warn(flags)?;
     let target = Target::find(&settings, &settings.provider)?;
     let models = model::list(&settings, target.name).await?;
     if models.is_empty() {
         errln!("{} has no models yet", target.name);
     }
     let wanted = target.model();
-    // Ollama's names end in a tag, and `default` is whatever a server has loaded.
-    let is_it = |name: &str| {
-        [Some(name), name.strip_suffix(":latest")].contains(&Some(wanted.unwrap_or_default()))
-    };
-    let active = models.iter().position(|name| is_it(name));
-    let active = active.or((target.is_embedded() || wanted == Some("default")).then_some(0));
+    let active = models.iter().position(|name| survey::is_model(wanted.unwrap_or_default(), name));
+    let active = active.or((target.is_embedded() || wanted == Some(survey::SERVED)).then_some(0));
     for (index, name) in models.iter().enumerate() {
         outln!("{} {}", if active == Some(index) { '*' } else { ' ' }, name.replace('\n', " "));
     }

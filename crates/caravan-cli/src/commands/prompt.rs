@@ -20,11 +20,7 @@ pub(crate) struct Args {
 }
 
 pub(crate) async fn run(args: Args, flags: &Flags) -> anyhow::Result<ExitCode> {
-    let preview = preview(&args, flags).await;
-    if let (Err(error), true) = (&preview, args.json) {
-        outln!("{}", failure::as_json(error));
-    }
-    let preview = preview?;
+    let preview = failure::also_as_json(args.json, preview(&args, flags).await)?;
     let (model, request) = (&preview.model, &preview.request);
 
     let mut parts: Vec<_> =
@@ -80,7 +76,7 @@ async fn preview(args: &Args, flags: &Flags) -> anyhow::Result<Preview> {
     host::plugins::ready(&plugins, &settings, events).await;
     let preview = agent.preview(events).await;
     plugins.runtime().shutdown().await;
-    Ok(preview.map_err(|error| Failure::new(error.code(), error))?)
+    Ok(preview.map_err(Failure::from)?)
 }
 
 /// The role that a message is sent in.

@@ -29,7 +29,7 @@ pub(crate) struct Args {
 }
 
 pub(crate) async fn run(args: Args, flags: &Flags) -> anyhow::Result<ExitCode> {
-    let settings = Settings::load(flags)?;
+    let settings = Settings::load_and_warn(flags)?;
     let mut rows = Vec::new();
     if args.ladder {
         rows.push(["SIZE", "PROVIDER", "MODEL", "KEY"].map(str::to_owned));

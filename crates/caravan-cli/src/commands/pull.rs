@@ -23,7 +23,7 @@ pub(crate) async fn run(args: Args, flags: &Flags) -> anyhow::Result<ExitCode> {
     use crate::settings::{EMBEDDED, Settings};
     use crate::terminal::{Detail, Progress, outln};
 
-    let settings = Settings::load(flags)?;
+    let settings = Settings::load_and_warn(flags)?;
     let name = args.name.as_deref().or(Target::find(&settings, EMBEDDED)?.model());
     let progress = Arc::new(Progress::new(Detail::Normal));
     let (model, events) = (engine::new(&settings, name), Events::new(vec![progress.clone()]));

@@ -32,11 +32,11 @@ pub(crate) struct Args {
 }
 
 pub(crate) async fn run(args: Args, flags: &Flags) -> anyhow::Result<ExitCode> {
-    let settings = Settings::load(flags)?;
+    let settings = Settings::load_and_warn(flags)?;
     let sandbox =
         host::sandbox::select(&settings).map_err(|error| Failure::new(error.code(), error))?;
     let workspace = host::workspace::open(&settings)?;
-    for warning in settings.warnings.iter().chain(workspace.warnings()) {
+    for warning in workspace.warnings() {
         errln!("warning: {warning}");
     }
     let confinement = workspace.confinement();

@@ -1,10 +1,8 @@
 //! `caravan sessions`: list, show, export and remove. Only `rm` changes a session.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::Context;
-use caravan::fs::{Visibility, write_atomic};
 use caravan::message::{ErrorCode, Message, Role};
 use caravan::session::{Checkpoint, History, Store, Summary};
 use jiff::Timestamp;
@@ -12,35 +10,32 @@ use jiff::tz::TimeZone;
 use serde_json::{Value, json};
 
 use crate::failure::{self, Failure};
-use crate::host::session;
+use crate::host::session::{self, LISTED};
 use crate::settings::{Flags, Settings};
-use crate::terminal::{errln, outln};
+use crate::terminal::{brief, errln, outln};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
     #[command(subcommand)]
     action: Option<Action>,
+    /// With list and show, print one JSON object
+    #[arg(long, global = true)]
+    json: bool,
 }
 
 #[derive(clap::Subcommand)]
 enum Action {
-    /// List this workspace's sessions, latest first
+    /// List this workspace's sessions, latest first (the default)
     #[command(visible_alias = "ls")]
     List {
         /// How many; 0 for all
         #[arg(short = 'n', long, value_name = "N", default_value_t = LISTED)]
         limit: usize,
-        /// Print one JSON object
-        #[arg(long)]
-        json: bool,
     },
     /// Print a session's conversation
     Show {
         /// The session; without it, the latest
         id: Option<String>,
-        /// Print one JSON object
-        #[arg(long)]
-        json: bool,
     },
     /// Write a session as a checkpoint, for `--checkpoint`
     Export {
@@ -65,33 +60,29 @@ enum Action {
     },
 }
 
-const LISTED: usize = 50;
-
 pub(crate) async fn run(args: Args, flags: &Flags) -> anyhow::Result<ExitCode> {
-    let action = args.action.unwrap_or(Action::List { limit: LISTED, json: false });
-    let wants_json =
-        matches!(action, Action::List { json: true, .. } | Action::Show { json: true, .. });
-    Settings::load(flags).and_then(|settings| act(action, &settings)).inspect_err(|error| {
-        if wants_json {
-            let code = failure::code_of(error).to_string();
-            outln!("{}", json!({"ok": false, "error": format!("{error:#}"), "code": code}));
-        }
-    })
+    let action = args.action.unwrap_or(Action::List { limit: LISTED });
+    let result =
+        Settings::load_and_warn(flags).and_then(|settings| act(action, args.json, &settings));
+    failure::also_as_json(args.json, result)
 }
 
-fn act(action: Action, settings: &Settings) -> anyhow::Result<ExitCode> {
+fn act(action: Action, json: bool, settings: &Settings) -> anyhow::Result<ExitCode> {
     let store = session::store(settings);
     match action {
-        Action::List { limit, json } => {
+        Action::List { limit } => {
             let limit = if limit == 0 { usize::MAX } else { limit };
             let rows = store.list(limit).map_err(Failure::from)?;
             if json { list_json(&rows) } else { list(&rows) }
         }
-        Action::Show { id, json } => {
+        Action::Show { id } => {
             let (id, history) = read(&store, id)?;
             if json { show_json(&id, &history) } else { show(&id, &history) }
         }
-        Action::Export { id, output } => export(&read(&store, id)?.1, output.as_deref(), settings)?,
+        _ if json => Err(Failure::config("--json goes with list and show"))?,
+        Action::Export { id, output } => {
+            session::export(Checkpoint::of(&read(&store, id)?.1), output.as_deref(), settings)?
+        }
         Action::Rm { ids, older_than: None, .. } => return Ok(remove(&store, &ids)),
         Action::Rm { older_than: Some(days), all_workspaces, .. } => {
             let stores = if all_workspaces { session::all_stores(settings)? } else { vec![store] };
@@ -180,20 +171,6 @@ fn show_json(id: &str, history: &History) {
     );
 }
 
-fn export(history: &History, output: Option<&Path>, settings: &Settings) -> anyhow::Result<()> {
-    let mut checkpoint = Checkpoint::of(history);
-    checkpoint.config.memory_size = Some(0);
-    checkpoint.config.auto_summarize = Some(true);
-    checkpoint.config.max_tool_output_len = Some(settings.max_tool_output_len as u64);
-    let text = format!("{:#}\n", checkpoint.to_json());
-    match output {
-        None => crate::terminal::print(&text),
-        Some(path) => write_atomic(path, text.as_bytes(), Visibility::Private)
-            .with_context(|| format!("cannot write {}", path.display()))?,
-    }
-    Ok(())
-}
-
 /// One that cannot be removed does not save the others.
 fn remove(store: &Store, ids: &[String]) -> ExitCode {
     let mut exit = ExitCode::SUCCESS;
@@ -219,6 +196,6 @@ fn remove_old(stores: &[Store], days: u32) -> anyhow::Result<ExitCode> {
             }
         }
     }
-    outln!("Removed {removed} session{}", if removed == 1 { "" } else { "s" });
+    outln!("Removed {}", brief::counted(removed, "session"));
     Ok(exit)
 }

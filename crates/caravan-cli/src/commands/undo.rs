@@ -1,17 +1,13 @@
 //! `caravan undo`: puts back what a run changed, and says what it could not.
 
 use std::num::NonZeroUsize;
-use std::path::PathBuf;
 use std::process::ExitCode;
 
-use caravan::session::snapshot::{Conflicts, Uncovered, Undone, quoted};
+use caravan::session::snapshot::{Conflicts, Undone};
 
-use crate::host::snapshots::{self, describe, paths};
+use crate::host::{changes, snapshots};
 use crate::settings::{Flags, Settings};
 use crate::terminal::{errln, outln};
-
-/// How many paths of each sort are named.
-const NAMED: usize = 20;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -30,7 +26,7 @@ impl Args {
 }
 
 pub(crate) async fn run(args: Args, flags: &Flags) -> anyhow::Result<ExitCode> {
-    let settings = Settings::load(flags)?;
+    let settings = Settings::load_and_warn(flags)?;
     let undone = snapshots::taken(&settings).undo(args.back.get(), args.conflicts());
     let undone = undone.map_err(|error| snapshots::explain(error, &settings))?;
     report(&undone, "caravan undo");
@@ -38,7 +34,7 @@ pub(crate) async fn run(args: Args, flags: &Flags) -> anyhow::Result<ExitCode> {
 }
 
 pub(crate) fn report(undone: &Undone, command: &str) {
-    outln!("{}", outcome(undone));
+    outln!("{}", changes::outcome(undone));
     if !undone.reversed.is_empty() {
         outln!("Another `{command}` reverses this one.");
     }
@@ -46,35 +42,5 @@ pub(crate) fn report(undone: &Undone, command: &str) {
 }
 
 pub(crate) fn report_trouble(undone: &Undone) {
-    trouble(undone).iter().for_each(|list| errln!("{list}"));
-}
-
-pub(crate) fn outcome(undone: &Undone) -> String {
-    let run = describe(&undone.run);
-    match undone.reversed.len() {
-        0 => format!("Nothing was put back from {run}."),
-        count => format!("Put back {} changed by {run}.", paths(count)),
-    }
-}
-
-/// A list for each way in which paths were not simply put back.
-pub(crate) fn trouble(undone: &Undone) -> Vec<String> {
-    let with_reason = |(path, why): &(PathBuf, Uncovered)| format!("{} ({why})", quoted(path));
-    let renamed =
-        undone.set_aside.iter().map(|(old, new)| format!("{} to {}", quoted(old), quoted(new)));
-    let failed = undone.failed.iter().map(|(path, error)| format!("{}: {error}", quoted(path)));
-    let lists = [
-        list("warning: not in the snapshot, so not put back:", undone.lost.iter().map(with_reason)),
-        list("Not saved, so left in place:", undone.left.iter().map(with_reason)),
-        list("In the way and not saved, so renamed:", renamed),
-        list("error: could not put back:", failed),
-    ];
-    lists.into_iter().flatten().collect()
-}
-
-fn list(heading: &str, lines: impl ExactSizeIterator<Item = String>) -> Option<String> {
-    let count = lines.len();
-    let more = (count > NAMED).then(|| format!("and {} more", count - NAMED));
-    let lines: Vec<_> = lines.take(NAMED).chain(more).collect();
-    (count > 0).then(|| format!("{heading}\n  {}", lines.join("\n  ")))
+    changes::trouble(undone).iter().for_each(|list| errln!("{list}"));
 }

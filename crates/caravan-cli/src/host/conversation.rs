@@ -11,7 +11,7 @@ use caravan::session::{Entry, Session};
 
 use super::record::Record;
 use super::rig::{Goal, Rig};
-use super::{agent, session, signals, snapshots};
+use super::{agent, changes, session, signals, snapshots};
 use crate::failure::{self, Failure};
 use crate::settings::{Address, Flags, Settings, Switch};
 
@@ -78,7 +78,7 @@ impl Conversation {
         if let Err(error) = &result {
             session::take_back(&mut self.session, &before, &text, error)?;
         }
-        Ok(result.map_err(|error| Failure::new(error.code(), error))?)
+        Ok(result.map_err(Failure::from)?)
     }
 
     async fn prepare(&mut self, goal: Goal) -> anyhow::Result<()> {
@@ -96,8 +96,7 @@ impl Conversation {
     pub(crate) async fn undo(&mut self, conflicts: Conflicts) -> anyhow::Result<Undone> {
         let store = snapshots::taken(&self.settings);
         let undone = tokio::task::spawn_blocking(move || store.undo(1, conflicts)).await??;
-        if let Some(note) =
-            snapshots::aside(&undone).filter(|_| !self.session.messages().is_empty())
+        if let Some(note) = changes::aside(&undone).filter(|_| !self.session.messages().is_empty())
         {
             self.session.mend()?;
             self.session.append(Entry::Message(Arc::new(Message::new(Role::Note, note))))?;

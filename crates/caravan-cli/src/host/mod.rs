@@ -1,6 +1,8 @@
 //! Settings in, an assembled agent out.
 
 pub(crate) mod agent;
+pub(crate) mod attachment;
+pub(crate) mod changes;
 pub(crate) mod conversation;
 pub(crate) mod embedded;
 pub(crate) mod first_run;

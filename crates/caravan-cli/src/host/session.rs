@@ -5,17 +5,22 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use anyhow::Context;
 use caravan::agent::RunError;
+use caravan::fs::{Visibility, write_atomic};
 use caravan::message::{ErrorCode, Message, Role};
-use caravan::session::{Checkpoint, Entry, History, Session, SessionError, Store};
+use caravan::session::{Checkpoint, Entry, History, Session, Store};
 use rustix::process::Signal;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::failure::Failure;
-use crate::settings::Settings;
-use crate::terminal::errln;
+use crate::settings::{Flags, Settings};
+use crate::terminal::{self, errln};
 
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
+
+/// How many sessions a list shows.
+pub(crate) const LISTED: usize = 50;
 
 /// Which session a run belongs to.
 #[derive(clap::Args, Default)]
@@ -36,12 +41,6 @@ impl Args {
     /// Whether the session may already have a history.
     pub(crate) fn resumes(&self) -> bool {
         self.session.is_some() || self.latest || self.checkpoint.is_some()
-    }
-}
-
-impl From<SessionError> for Failure {
-    fn from(error: SessionError) -> Self {
-        Self::new(error.code(), error)
     }
 }
 
@@ -125,6 +124,36 @@ pub(crate) fn take_back(
         session.append(Entry::Compaction { messages: before.to_vec() })?;
     }
     Ok(is_fruitless)
+}
+
+/// Writes `checkpoint` to `file`, or else prints it.
+pub(crate) fn export(
+    mut checkpoint: Checkpoint,
+    file: Option<&Path>,
+    settings: &Settings,
+) -> anyhow::Result<()> {
+    checkpoint.config.memory_size.get_or_insert(0);
+    checkpoint.config.auto_summarize = Some(true);
+    checkpoint.config.max_tool_output_len = Some(settings.max_tool_output_len as u64);
+    let text = format!("{:#}\n", checkpoint.to_json());
+    match file {
+        None => terminal::print(&text),
+        Some(path) => write_atomic(path, text.as_bytes(), Visibility::Private)
+            .with_context(|| format!("cannot write {}", path.display()))?,
+    }
+    Ok(())
+}
+
+/// The words after `caravan` or `caravan agent` that go on with the session `id` as it was started.
+///
+/// A flag that holds a key is left out.
+pub(crate) fn flags_to_resume(id: &str, flags: &Flags, settings: &Settings) -> Vec<String> {
+    let mut words = vec!["--session".to_owned(), id.to_owned()];
+    if !std::env::current_dir().is_ok_and(|dir| dir == settings.workspace) {
+        words.extend(["-C".into(), settings.workspace.to_string_lossy().into_owned()]);
+    }
+    words.extend(flags.words(&settings.secrets).flatten());
+    words
 }
 
 pub(crate) fn warn_of_damage(id: &str, history: &History) {

@@ -3,10 +3,8 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use caravan::session::snapshot::{self, Ending, Run, SnapshotError, Snapshots, Undone, quoted};
+use caravan::session::snapshot::{self, SnapshotError, Snapshots};
 use caravan::session::workspace_key;
-use jiff::Timestamp;
-use jiff::tz::TimeZone;
 
 use super::session::{days, is_time_to_prune};
 use crate::settings::Settings;
@@ -54,29 +52,4 @@ pub(crate) fn explain(error: SnapshotError, settings: &Settings) -> anyhow::Erro
         ),
         other => other.into(),
     }
-}
-
-/// Such as `the run of 2026-01-31 09:15:00 (nightly)`.
-pub(crate) fn describe(run: &Run) -> String {
-    let started = Timestamp::try_from(run.started).unwrap_or_default();
-    let started = started.to_zoned_datetime(TimeZone::system()).strftime("%Y-%m-%d %H:%M:%S");
-    let ending = match run.ending {
-        Ending::Late => ", which was cut short, and whatever changed until it was next looked at",
-        Ending::NotYet => ", which is still at work",
-        _ => "",
-    };
-    format!("the run of {started} ({}){ending}", run.name.lines().next().unwrap_or_default())
-}
-
-/// What the model is told of an undo.
-pub(crate) fn aside(undone: &Undone) -> Option<String> {
-    const NAMED: usize = 20;
-    let paths: Vec<_> =
-        undone.reversed.iter().take(NAMED).map(|change| quoted(change.path())).collect();
-    (!paths.is_empty()).then(|| format!("The user undid the changes to: {}", paths.join(", ")))
-}
-
-/// Such as `3 paths`.
-pub(crate) fn paths(count: usize) -> String {
-    format!("{count} path{}", if count == 1 { "" } else { "s" })
 }

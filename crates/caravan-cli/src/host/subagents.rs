@@ -4,7 +4,7 @@ use caravan::agent::Subagent;
 use caravan::message::{Event, Events, Level};
 use caravan::plugin::Host;
 
-use super::model;
+use super::{model, survey};
 use crate::settings::{Settings, SubagentEntry};
 
 /// Those that can be used. Each of the others is skipped with a warning.
@@ -27,7 +27,7 @@ pub(crate) fn resolve(settings: &Settings, entry: &SubagentEntry) -> anyhow::Res
         entry.name != Event::MAIN && namesakes.count() <= 1,
         "another agent has that name"
     );
-    let name = Some(entry.model.as_str()).filter(|name| *name != "default");
+    let name = Some(entry.model.as_str()).filter(|name| *name != survey::SERVED);
     let mut subagent = Subagent::new(&entry.name, model::named(settings, &entry.provider, name)?);
     subagent.tools = entry.tools.clone();
     subagent.system_prompt = entry.system_prompt.clone().unwrap_or_default();

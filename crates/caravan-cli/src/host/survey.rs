@@ -10,7 +10,7 @@ use futures_util::future::join_all;
 
 use super::model::{Key, Target};
 use crate::settings::{Kind, Settings};
-use crate::terminal::ask;
+use crate::terminal::{ask, brief};
 
 /// A server on this machine answers at once; one that does not should not hold up a menu.
 const GLANCE: Duration = Duration::from_secs(2);
@@ -68,8 +68,7 @@ async fn sight(settings: &Settings, target: &Target<'_>) -> Sighting {
 pub(crate) fn counted(models: &[String]) -> String {
     match models.len() {
         0 => "no models".into(),
-        1 => "1 model".into(),
-        count => format!("{count} models"),
+        count => brief::counted(count, "model"),
     }
 }
 

@@ -6,10 +6,7 @@ use std::time::Duration;
 use caravan::message::{Event, EventKind, Level, Message, Role};
 use serde_json::Value;
 
-use crate::terminal;
-
-/// Its call is not shown: its summary is, as a reply.
-pub(crate) const FINISH: &str = "finish";
+use crate::terminal::{self, FINISH};
 
 /// Whose an event is.
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
@@ -65,7 +62,8 @@ pub(crate) fn replay(messages: &[Arc<Message>]) -> Vec<Past> {
     steps
 }
 
-fn summary(arguments: &str) -> Option<String> {
+/// The summary in the arguments of a call of `finish`.
+pub(crate) fn summary(arguments: &str) -> Option<String> {
     Some(serde_json::from_str::<Value>(arguments).ok()?["summary"].as_str()?.to_owned())
 }
 

@@ -3,16 +3,14 @@
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, anyhow, ensure};
 use bytesize::ByteSize;
 use caravan::agent::Task;
 use caravan::message::Image;
-use caravan::policy::{Mode, Workspace};
 
-use crate::host;
+use crate::host::attachment::{self, Guard, MAX_TEXT};
 use crate::settings::Settings;
 
-const MAX_BYTES: u64 = 64_000_000;
 const MAX_LISTED: usize = 500;
 const PICTURES: [&str; 5] = ["png", "jpg", "jpeg", "gif", "webp"];
 
@@ -70,10 +68,11 @@ pub(super) fn task(text: &str, settings: &Settings) -> anyhow::Result<(Task, Vec
             continue;
         }
         seen.push(name);
-        if guard.is_none() && settings.permissions != Mode::Auto {
-            guard = Some(host::workspace::open(settings)?);
-        }
-        let read = read(&locate(name, &settings.workspace), guard.as_ref());
+        let guard = match &guard {
+            Some(guard) => guard,
+            None => guard.insert(Guard::open(settings)?),
+        };
+        let read = read(&locate(name, &settings.workspace), guard);
         let (content, size) = read.with_context(|| format!("cannot attach {name}"))?;
         remarks.push(format!("Attached {name} ({size})"));
         match content {
@@ -81,7 +80,7 @@ pub(super) fn task(text: &str, settings: &Settings) -> anyhow::Result<(Task, Vec
             Content::Picture(image) => task.images.push(image),
         }
         ensure!(
-            data.iter().map(String::len).sum::<usize>() as u64 <= MAX_BYTES,
+            data.iter().map(String::len).sum::<usize>() as u64 <= MAX_TEXT,
             "the attachments are over the limit of 64 MB"
         );
     }
@@ -96,12 +95,8 @@ enum Content {
 }
 
 /// What is at `path`, and its size in words.
-fn read(path: &Path, guard: Option<&Workspace>) -> anyhow::Result<(Content, String)> {
-    let real = caravan::fs::resolve(path)?;
-    ensure!(
-        !guard.is_some_and(|guard| guard.is_secret(&real)),
-        "it is a secret (see secret_paths)"
-    );
+fn read(path: &Path, guard: &Guard) -> anyhow::Result<(Content, String)> {
+    let real = guard.admit(path)?;
     if real.is_dir() {
         let names = entries(&real, "")?;
         let more = if names.len() > MAX_LISTED { "\n…" } else { "" };
@@ -111,17 +106,14 @@ fn read(path: &Path, guard: Option<&Workspace>) -> anyhow::Result<(Content, Stri
     let is_picture = real
         .extension()
         .is_some_and(|end| PICTURES.iter().any(|known| end.eq_ignore_ascii_case(known)));
-    let bytes = caravan::fs::read_capped(
-        &real,
-        if is_picture { Image::MAX_BYTES as u64 } else { MAX_BYTES },
-    )?;
-    let size = ByteSize(bytes.len() as u64).display().si().to_string();
-    if is_picture {
-        return Ok((Content::Picture(Image::from_bytes(&bytes)?), size));
-    }
-    ensure!(!bytes.contains(&0), "it is binary or UTF-16, not UTF-8 text");
-    let text = String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').replace("\r\n", "\n");
-    Ok((Content::Text(text), size))
+    let (content, bytes) = if is_picture {
+        attachment::picture(&real).map(|(image, bytes)| (Content::Picture(image), bytes))?
+    } else {
+        let bytes = caravan::fs::read_capped(&real, MAX_TEXT)?;
+        let text = attachment::text(&bytes).map_err(|why| anyhow!("it {why}"))?;
+        (Content::Text(text.replace("\r\n", "\n")), bytes.len())
+    };
+    Ok((content, ByteSize(bytes as u64).display().si().to_string()))
 }
 
 /// The sorted names in `dir` that begin with `start`, in any letter case. Directories end in `/`.

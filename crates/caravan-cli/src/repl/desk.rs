@@ -6,7 +6,7 @@ use std::io::{self, BufRead, IsTerminal, Read};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, bail};
+use anyhow::{Context, anyhow, bail};
 use caravan::agent::{CancellationToken, Inbox};
 use caravan::message::{ErrorCode, Sink};
 use caravan::policy::Approver;
@@ -18,6 +18,7 @@ use super::interrupts::Interrupts;
 use super::status::Meter;
 use super::view::View;
 use crate::failure::Failure;
+use crate::host::attachment::{self, MAX_TEXT};
 use crate::host::record::Record;
 use crate::host::rig::Goal;
 use crate::host::signals;
@@ -29,7 +30,6 @@ use crate::terminal::{
 
 /// How often keys are read and the screen is brought up to date, during work.
 const TICK: Duration = Duration::from_millis(30);
-const MAX_LINE: u64 = 64_000_000;
 
 pub(super) enum Input {
     Line(String),
@@ -308,17 +308,12 @@ impl Desk {
 
 fn read_stdin() -> anyhow::Result<Option<String>> {
     let mut line = Vec::new();
-    let read = io::stdin().lock().take(MAX_LINE + 1).read_until(b'\n', &mut line);
+    let read = io::stdin().lock().take(MAX_TEXT + 1).read_until(b'\n', &mut line);
     match read.context("cannot read standard input")? as u64 {
         0 => return Ok(None),
-        read if read > MAX_LINE => bail!("a line of input is over the limit of 64 MB"),
-        _ if line.contains(&0) => bail!("standard input is binary or UTF-16, not UTF-8 text"),
+        read if read > MAX_TEXT => bail!("a line of input is over the limit of 64 MB"),
         _ => {}
     }
-    Ok(Some(
-        String::from_utf8_lossy(&line)
-            .trim_start_matches('\u{feff}')
-            .trim_end_matches(['\r', '\n'])
-            .to_owned(),
-    ))
+    let line = attachment::text(&line).map_err(|why| anyhow!("standard input {why}"))?;
+    Ok(Some(line.trim_end_matches(['\r', '\n']).to_owned()))
 }

@@ -93,8 +93,10 @@ impl Repl {
         let session = host::session::open(&settings, &args.session)?;
         let meter = Arc::new(Meter::default());
         let (desk, record) = Desk::open(&settings, &meter)?;
+        let mut flags = flags.clone();
+        flags.has_warned = true;
         let mut repl = Self {
-            flags: flags.clone(),
+            flags,
             settings,
             sampling: Options::default(),
             memory: 0,
@@ -132,7 +134,10 @@ impl Repl {
             }
         }
         if self.desk.has_user() && !self.session.messages().is_empty() {
-            self.desk.hint(&format!("To go on: caravan --session {}", self.session.id()));
+            let words =
+                host::session::flags_to_resume(self.session.id(), &self.flags, &self.settings);
+            let words = shlex::try_join(words.iter().map(String::as_str)).unwrap_or_default();
+            self.desk.hint(&format!("To go on: caravan {words}"));
         }
         Ok(exit)
     }

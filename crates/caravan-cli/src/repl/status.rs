@@ -8,6 +8,7 @@ use caravan::policy::Mode;
 use console::{Style, measure_text_width};
 
 use super::view::is_main;
+use crate::host::telling;
 use crate::terminal::brief;
 
 const BETWEEN: &str = " · ";
@@ -68,17 +69,13 @@ impl Meter {
 impl Sink for Meter {
     fn emit(&self, event: &Event) {
         let mut status = self.status();
+        if let Some(tokens) = telling::context_tokens(&event.kind).filter(|_| is_main(event)) {
+            status.used = tokens as usize;
+        }
         match &event.kind {
-            EventKind::ModelCallEnd { usage: Some(usage), .. } => {
-                status.usage += *usage;
-                if is_main(event) {
-                    status.used =
-                        usage.prompt_tokens.saturating_add(usage.completion_tokens) as usize;
-                }
-            }
+            EventKind::ModelCallEnd { usage: Some(usage), .. } => status.usage += *usage,
             _ if !is_main(event) => {}
             EventKind::AgentTurn { .. } => status.turns += 1,
-            EventKind::SummarizeEnd { post_tokens, .. } => status.used = *post_tokens,
             EventKind::FilesChanged { count: 1.., .. } => {
                 status.changed_by = Some(event.run.clone())
             }
@@ -103,7 +100,7 @@ impl Status {
             parts.push(format!("{} in, {} out", short(prompt_tokens), short(completion_tokens)));
         }
         if self.turns > 0 {
-            parts.push(format!("{} turn{}", self.turns, if self.turns == 1 { "" } else { "s" }));
+            parts.push(brief::counted(self.turns as usize, "turn"));
         }
         let taken = |parts: &[String]| {
             measure_text_width(&parts.join(BETWEEN)) + measure_text_width(BETWEEN)

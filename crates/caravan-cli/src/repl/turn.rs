@@ -8,7 +8,7 @@ use caravan::message::{Message, Role};
 use super::{Repl, attach};
 use crate::failure::{self, Failure};
 use crate::host::rig::Goal;
-use crate::host::session;
+use crate::host::{session, telling};
 use crate::terminal::brief;
 
 /// How many turns `/rewind` reaches back.
@@ -75,9 +75,9 @@ impl Repl {
 
         let result = match result {
             Err(error) if session::take_back(&mut self.session, &before, text, &error)? => {
-                return Err(Failure::new(error.code(), error).into());
+                return Err(Failure::from(error).into());
             }
-            result => result.map_err(|error| Failure::new(error.code(), error)),
+            result => result.map_err(Failure::from),
         };
         self.note_turn(text, before);
         self.meter.at_least(self.session.messages());
@@ -140,6 +140,5 @@ fn answer_of(reply: &Message) -> Option<String> {
     if !reply.content.trim().is_empty() {
         return Some(reply.content.clone());
     }
-    let arguments: serde_json::Value = serde_json::from_str(&reply.calls.last()?.arguments).ok()?;
-    Some(arguments["summary"].as_str()?.to_owned())
+    telling::summary(&reply.calls.last()?.arguments)
 }

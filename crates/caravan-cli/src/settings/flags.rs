@@ -1,4 +1,4 @@
-//! The flags that every command takes. Each but `-C` and `--no-config` is short for a `--set`.
+//! The flags that every command takes. Each but `-C`, `--set` and `--no-config` is short for a `--set`.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -81,6 +81,9 @@ pub(crate) struct Flags {
     /// Root keys that the user has changed since the start. They outrank everything else.
     #[arg(skip)]
     pub(crate) switches: BTreeMap<&'static str, Switch>,
+    /// Whether the user has seen the warnings about the settings.
+    #[arg(skip)]
+    pub(crate) has_warned: bool,
 }
 
 /// What a root key is changed to for the rest of the process.
@@ -104,7 +107,12 @@ pub(super) struct Override<'a> {
 impl Flags {
     /// Flags that give another process these settings. They are refused if they would show a key.
     pub(crate) fn without_keys(&self, secrets: &Secrets) -> Result<Vec<String>, Failure> {
-        let words = self.overrides().map(|Override { flag, key, text }| {
+        self.words(secrets).collect()
+    }
+
+    /// Each flag as it can be typed again, or the refusal to show its key.
+    pub(crate) fn words(&self, secrets: &Secrets) -> impl Iterator<Item = Result<String, Failure>> {
+        let settings = self.overrides().map(|Override { flag, key, text }| {
             let text = text.unwrap_or_default();
             if secrets.redact(without_password(text)) != text {
                 let advice = "put it in the config or the environment";
@@ -112,7 +120,7 @@ impl Flags {
             }
             Ok(format!("--set={key}={text}"))
         });
-        words.chain(self.no_config.then(|| Ok("--no-config".into()))).collect()
+        settings.chain(self.no_config.then(|| Ok("--no-config".into())))
     }
 
     /// Weakest first: a setting's own flag outranks `--set`.

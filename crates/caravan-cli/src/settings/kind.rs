@@ -37,8 +37,6 @@ pub(crate) enum Applies {
     AtOnce,
     NextSession,
     Restart,
-    /// The key is checked and kept, but nothing in this version reads it.
-    Never,
 }
 
 impl Applies {
@@ -47,7 +45,6 @@ impl Applies {
             Self::AtOnce => "at once",
             Self::NextSession => "next session",
             Self::Restart => "restart",
-            Self::Never => "no effect yet",
         }
     }
 }
@@ -220,8 +217,8 @@ impl Kind {
     }
 }
 
-pub(super) fn boolean(word: &str) -> Option<bool> {
-    match word.to_lowercase().as_str() {
+pub(crate) fn boolean(word: &str) -> Option<bool> {
+    match word.trim().to_lowercase().as_str() {
         "true" | "yes" | "on" | "1" => Some(true),
         "false" | "no" | "off" | "0" => Some(false),
         _ => None,

@@ -2,22 +2,16 @@
 
 use std::path::Path;
 
-use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::file::{cannot_read, read_bytes};
 use super::keys::sounds_secret;
+use super::kind::{Kind, plain};
+use super::tables::{COUNT, MCP_SERVER_FIELDS};
 use super::{Settings, paths};
 use crate::failure::Failure;
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct ServerFile {
-    #[serde(rename = "mcpServers")]
-    by_name: Map<String, Value>,
-    cache_ttl_seconds: u32,
-    servers: Option<Value>,
-}
+const SHAPE: &str = r#"it must look like {"mcpServers": {"NAME": {…}}}"#;
 
 impl Settings {
     /// Those of the config file, then those of the JSON file that have other names.
@@ -25,15 +19,9 @@ impl Settings {
         let mut servers = self.values["mcp"]["servers"].as_array().cloned().unwrap_or_default();
         let is_read = self.mcp_config.is_absolute()
             && (!self.ignores_config || self.is_overridden("mcp_config"));
-        let file = if is_read { read(&self.mcp_config)? } else { ServerFile::default() };
-        for (name, server) in file.by_name {
-            let Value::Object(mut server) = server else {
-                return Err(cannot_read(&self.mcp_config, format!("{name} is not an object")));
-            };
-            if !servers.iter().any(|other| other["name"] == name) {
-                server.insert("name".into(), name.into());
-                server.entry("cache_ttl_seconds").or_insert(file.cache_ttl_seconds.into());
-                servers.push(server.into());
+        for server in if is_read { read(&self.mcp_config)? } else { Vec::new() } {
+            if !servers.iter().any(|other| other["name"] == server["name"]) {
+                servers.push(server);
             }
         }
         Ok(servers)
@@ -44,7 +32,7 @@ impl Settings {
         for table in ["env", "headers"] {
             let entries = server.get_mut(table).and_then(Value::as_object_mut);
             for (name, value) in entries.into_iter().flatten() {
-                let text = with_variables(&super::kind::plain(value));
+                let text = with_variables(&plain(value));
                 if sounds_secret(name) && !text.starts_with('/') {
                     // Without the scheme, such as `Bearer`.
                     self.secrets.add(text.rsplit(' ').next().unwrap_or_default());
@@ -62,24 +50,76 @@ impl Settings {
 }
 
 /// A file that does not exist names no servers.
-fn read(path: &Path) -> Result<ServerFile, Failure> {
+fn read(path: &Path) -> Result<Vec<Value>, Failure> {
     let bytes = read_bytes(path)?;
     let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).trim_ascii_end();
     if text.is_empty() {
-        return Ok(ServerFile::default());
+        return Ok(Vec::new());
     }
     // The error's own words may quote the file, and so a key.
-    let file: ServerFile = serde_json::from_slice(text).map_err(|error| {
+    let file: Map<String, Value> = serde_json::from_slice(text).map_err(|error| {
         let what = match error.is_data() {
-            true => r#"it must look like {"mcpServers": {"NAME": {…}}}"#,
+            true => SHAPE,
             false => "it is not valid UTF-8 JSON, which has no comments or trailing commas",
         };
         cannot_read(path, format!("line {}: {what}", error.line()))
     })?;
-    match file.servers {
-        Some(_) => Err(cannot_read(path, "its servers belong under `mcpServers`, not `servers`")),
-        None => Ok(file),
+    servers_in(&file).map_err(|why| cannot_read(path, why))
+}
+
+fn servers_in(file: &Map<String, Value>) -> Result<Vec<Value>, String> {
+    let get = |name| {
+        let found = file.iter().find(|(key, value)| is_key(key, name) && !value.is_null());
+        found.map(|(_, value)| value)
+    };
+    if get("servers").is_some() {
+        return Err("its servers belong under `mcpServers`, not `servers`".into());
     }
+    let seconds = get("cache_ttl_seconds").map(|value| COUNT.parse(&plain(value))).transpose();
+    let seconds = seconds.map_err(|why| format!("cache_ttl_seconds {why}"))?;
+    let by_name = get("mcpServers").map(|servers| servers.as_object().ok_or(SHAPE)).transpose()?;
+    let servers = by_name.into_iter().flatten().map(|(name, entry)| {
+        let entry = entry.as_object().ok_or_else(|| format!("{name} is not an object"))?;
+        let mut server = respelled(entry).map_err(|why| format!("{name}: {why}"))?;
+        server.insert("name".into(), name.as_str().into());
+        server.entry("cache_ttl_seconds").or_insert(seconds.clone().unwrap_or(0.into()));
+        Ok(server.into())
+    });
+    servers.collect()
+}
+
+/// An entry as the config file would give it. Other programs share the file, so unknown keys stay.
+fn respelled(entry: &Map<String, Value>) -> Result<Map<String, Value>, String> {
+    let own = MCP_SERVER_FIELDS.iter().map(|field| (field.name, field.name, field.kind));
+    let theirs = own.clone().filter_map(|(_, name, kind)| match name {
+        "transport" => Some(("type", name, kind)),
+        "workdir" => Some(("cwd", name, kind)),
+        _ => None,
+    });
+    let known = own.chain(theirs).chain([("disabled", "disabled", Kind::Bool)]);
+    let given = entry.iter().filter(|(_, value)| !value.is_null() && *value != "");
+    let fields = given.map(|(key, value)| {
+        let Some((_, name, kind)) = known.clone().find(|(spelling, ..)| is_key(key, spelling))
+        else {
+            return Ok((key.clone(), value.clone()));
+        };
+        let value = match (kind, value) {
+            // A server must not run because this was misread.
+            (Kind::Bool, _) => kind.parse(&plain(value)).map_err(|why| format!("{name} {why}"))?,
+            (Kind::List(_), Value::Array(items)) => items.iter().map(plain).collect(),
+            (Kind::List(Kind::Text), _) | (_, Value::Array(_) | Value::Object(_)) => value.clone(),
+            // What is still wrong fails this server alone, when it is checked.
+            _ => kind.parse(&plain(value)).unwrap_or_else(|_| value.clone()),
+        };
+        Ok((name.to_owned(), value))
+    });
+    fields.collect()
+}
+
+/// Whether `written` is the key `name`, in any letter case and with or without its underscores.
+fn is_key(written: &str, name: &str) -> bool {
+    let bare = |key: &str| key.replace(['_', '-', ' '], "").to_lowercase();
+    bare(written) == bare(name)
 }
 
 /// `text` with the value of each `${NAME}` that is set.

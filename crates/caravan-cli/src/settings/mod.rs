@@ -1,11 +1,12 @@
 //! The one settings schema: resolve, edit, check.
 //!
 //! A key is declared once, in `schema` or `tables`. Loading, the `config` commands, the doctor and
-//! the documentation's test all work from that declaration.
+//! the reference in the manual all work from that declaration.
 
 mod address;
 mod check;
 mod credentials;
+mod describe;
 mod edit;
 mod editor;
 mod file;
@@ -29,16 +30,21 @@ use caravan::model::{Options, Thinking};
 
 pub(crate) use self::address::Address;
 pub(crate) use self::check::Inspection;
+#[cfg(test)]
+pub(crate) use self::describe::keys_in;
+pub(crate) use self::describe::{described_tables, root_keys};
 pub(crate) use self::edit::edit;
 pub(crate) use self::file::{ConfigFile, Fault, Problem};
 pub(crate) use self::flags::{Flags, Switch};
 pub(crate) use self::keys::same_provider;
-pub(crate) use self::kind::{Applies, Field, Kind, nearest};
+pub(crate) use self::kind::{Applies, Field, Kind, boolean, nearest};
 pub(crate) use self::mask::{MASK, shown};
 pub(crate) use self::paths::{config_path, variable};
 pub(crate) use self::schema::{KEYS, Settings, ThinkingMode};
 pub(crate) use self::spinner::Spinner;
-pub(crate) use self::tables::{CapabilityEntry, HookPoint, ProviderEntry, SubagentEntry};
+pub(crate) use self::tables::{
+    COUNT, CapabilityEntry, HookPoint, POSITIVE, ProviderEntry, SubagentEntry,
+};
 
 /// The provider that runs in this process.
 pub(crate) const EMBEDDED: &str = "embedded";

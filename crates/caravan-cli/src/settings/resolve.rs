@@ -8,11 +8,12 @@ use serde_json::Value;
 
 use super::address::Address;
 use super::file::{ConfigFile, Contents, Fault, Problem};
-use super::kind::{Applies, Field, Kind};
+use super::kind::{Field, Kind};
 use super::schema::{KEYS, ORCHESTRATOR};
 use super::typed::Typed;
 use super::{Flags, Settings, Source, Switch, keys, paths};
 use crate::failure::Failure;
+use crate::terminal::errln;
 
 /// More problems than this are counted, not listed.
 const MAX_LISTED: usize = 10;
@@ -36,6 +37,15 @@ impl Settings {
         {
             let problem = contents.problem(Fault::BadValue, Address::of(["provider"]), &why);
             settings.bad_provider = Some(problem.message);
+        }
+        Ok(settings)
+    }
+
+    /// As [`Self::load`], for a command that keeps no record, where the warnings would otherwise go.
+    pub(crate) fn load_and_warn(flags: &Flags) -> anyhow::Result<Self> {
+        let settings = Self::load(flags)?;
+        if !flags.has_warned {
+            settings.warnings.iter().for_each(|warning| errln!("warning: {warning}"));
         }
         Ok(settings)
     }
@@ -183,7 +193,7 @@ impl<'a> Merged<'a> {
     /// is written there, so that it means the same in every project, else at the current directory.
     fn with_paths_expanded(&mut self, workspace: &Path, config_dir: &Path) -> Value {
         let mut values = self.values.clone();
-        for field in KEYS.iter().filter(|field| field.applies != Applies::Never) {
+        for field in KEYS {
             let written =
                 self.values.get(field.name).cloned().unwrap_or_else(|| field.default_value());
             let base = match (field.kind, self.sources.get(field.name)) {

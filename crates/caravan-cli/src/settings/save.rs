@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use serde_json::Value;
 
-use super::{Address, Applies, Inspection, Settings, edit};
+use super::{Address, Inspection, Settings, edit};
 
 impl Inspection {
     /// Saves a value that was [accepted](Self::accept), and returns the file that has it. A key has
@@ -24,9 +24,6 @@ impl Inspection {
     /// Why saving `value` may not do what the user expects.
     pub(crate) fn caveats(&self, address: &Address, value: &Value) -> Vec<String> {
         let mut notes = Vec::from_iter(self.settings.outranked(address));
-        if address.field().is_some_and(|field| field.applies == Applies::Never) {
-            notes.push(format!("{address} has no effect in this version"));
-        }
         if address.to_string() == "provider" && self.saved.get(address) != Some(value) {
             let kept = ["model", "base_url"].into_iter();
             notes.extend(kept.filter(|name| self.saved.get(&Address::of([name])).is_some()).map(|name| {

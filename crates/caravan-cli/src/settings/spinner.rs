@@ -45,8 +45,6 @@ impl Settings {
     }
 
     fn spinner_switch(&self, key: &str, name: &str) -> Option<bool> {
-        variable(name)
-            .and_then(|text| boolean(text.trim()))
-            .or(self.values["spinner"][key].as_bool())
+        variable(name).and_then(|text| boolean(&text)).or(self.values["spinner"][key].as_bool())
     }
 }

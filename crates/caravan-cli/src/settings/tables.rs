@@ -7,8 +7,8 @@ use super::kind::Kind::{Any, Bool, Choice, List, Name, Number, Table, Text, Url,
 use super::kind::{Field, Kind};
 use super::typed::{Typed, choice, table};
 
-pub(super) const COUNT: Kind = Whole(0, u32::MAX);
-pub(super) const POSITIVE: Kind = Whole(1, u32::MAX);
+pub(crate) const COUNT: Kind = Whole(0, u32::MAX);
+pub(crate) const POSITIVE: Kind = Whole(1, u32::MAX);
 pub(super) const NAMES: Kind = List(&Name);
 const PRICE: Kind = Number(0.0, f64::MAX);
 
@@ -134,11 +134,6 @@ table! {
     }
 }
 
-/// A key of a table that `caravan config keys` does not list.
-const fn key(name: &'static str, kind: Kind) -> Field {
-    Field::new(name, "", kind)
-}
-
 pub(super) const SUBAGENT: Kind = Table(SUBAGENT_FIELDS, None);
 
 table! {
@@ -181,24 +176,47 @@ pub(super) const PLUGIN: Kind = Table(
     Some(&Any),
 );
 
-const MCP_SERVER: Kind = Table(
+const TRANSPORTS: Kind =
+    Choice(&[&["stdio"], &["sse"], &["streamable", "http", "streamable-http", "streamableHttp"]]);
+
+pub(super) const MCP_SERVER_FIELDS: &[Field] = &[
+    Field::new("name", "What it is known by", Name).required(),
+    Field::new(
+        "transport",
+        "Unset, `stdio` with a command and `streamable` with a URL",
+        TRANSPORTS,
+    ),
+    Field::new("command", "The program, which no shell sees", Name),
+    Field::new("args", "Its arguments", List(&Text)),
+    Field::new(
+        "env",
+        "Added to its environment, which has no provider's key",
+        Table(&[], Some(&Text)),
+    ),
+    Field::new("workdir", "Where it runs; unset, the workspace", Kind::Path),
+    Field::new("url", "Its address, in place of a command", Url),
+    Field::new("headers", "Sent with every request", Table(&[], Some(&Kind::Secret))),
+    Field::new("prefix", "What its tools' names start with; unset, its name", Name),
+    Field::new("include_tools", "The only tools to offer, by the server's own names", NAMES),
+    Field::new(
+        "call_timeout_seconds",
+        "Seconds that starting or a call may take; unset, 120",
+        POSITIVE,
+    ),
+];
+
+pub(super) const MCP: Kind =
+    Table(&[Field::new("servers", "The servers", List(&Table(MCP_SERVER_FIELDS, None)))], None);
+
+pub(super) const SPINNER: Kind = Table(
     &[
-        key("name", Name).required(),
-        key("transport", Choice(&[&["stdio"], &["sse"], &["streamable"]])),
-        key("command", Name),
-        key("args", List(&Text)),
-        key("env", Table(&[], Some(&Text))),
-        key("workdir", Kind::Path),
-        key("url", Url),
-        key("headers", Table(&[], Some(&Kind::Secret))),
-        key("prefix", Name),
-        key("include_tools", NAMES),
-        key("call_timeout_seconds", POSITIVE),
+        Field::new("enabled", "Animate the waiting; `CARAVAN_SPINNER` outranks it", Bool)
+            .or("true"),
+        Field::new(
+            "verbose",
+            "Outranks `verbose`, but not `-v`; so does `CARAVAN_SPINNER_VERBOSE`",
+            Bool,
+        ),
     ],
-    None,
+    Some(&List(&Text)),
 );
-
-pub(super) const MCP: Kind = Table(&[key("servers", List(&MCP_SERVER))], None);
-
-pub(super) const SPINNER: Kind =
-    Table(&[key("enabled", Bool), key("verbose", Bool)], Some(&List(&Text)));

@@ -1,4 +1,4 @@
-//! Fits a call or a result on one line of the terminal.
+//! Fits a call, a result or a count on one line of the terminal.
 
 use console::{Term, measure_text_width, truncate_str};
 use serde_json::Value;
@@ -51,4 +51,15 @@ pub(crate) fn result(start: &str, output: &str, end: &str) -> String {
 pub(crate) fn cut(text: &str, width: usize) -> String {
     let start = &text[..text.floor_char_boundary(8 * width)];
     truncate_str(&inert(start).replace('\n', "⏎").replace('\t', " "), width, "…").into_owned()
+}
+
+/// How a tool's description starts.
+pub(crate) fn first_sentence(text: &str) -> &str {
+    let line = text.lines().next().unwrap_or_default();
+    line.split_inclusive(". ").next().unwrap_or_default().trim_end()
+}
+
+/// Such as `1 path` or `3 paths`.
+pub(crate) fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }

@@ -36,6 +36,9 @@ macro_rules! errln {
 
 pub(crate) use {errln, outln};
 
+/// No view shows a call of this tool: its summary is shown, as a reply.
+pub(crate) const FINISH: &str = "finish";
+
 static IS_UNREAD: AtomicBool = AtomicBool::new(false);
 
 pub(crate) fn print(text: &str) {

@@ -10,7 +10,7 @@ use caravan::message::{Event, EventKind, Level, Sink, Unit};
 use console::Style;
 use indicatif::{ProgressBar, ProgressStyle};
 
-use super::{brief, inert, is_dumb, notice};
+use super::{FINISH, brief, inert, is_dumb, notice};
 use crate::settings::{Settings, Spinner};
 
 /// How much of a run is shown.
@@ -155,7 +155,7 @@ impl Progress {
             EventKind::AssistantReply { content, tool_calls, .. } => {
                 content.trim().clone_into(&mut state.held);
                 // A reply without calls may be the result, and one with `finish` is part of it.
-                if !tool_calls.is_empty() && tool_calls.iter().all(|name| name != "finish") {
+                if !tool_calls.is_empty() && tool_calls.iter().all(|name| name != FINISH) {
                     state.release();
                 }
             }
@@ -163,7 +163,7 @@ impl Progress {
             EventKind::ToolCallStart { name, args, .. } => {
                 let args = if verbose { args.clone() } else { brief::arguments(args) };
                 let call = format!("{name}({args})");
-                if name != "finish" {
+                if name != FINISH {
                     let line = match verbose {
                         true => format!("⏺ {call}"),
                         false => brief::line("⏺ ", &format!("{name}({args}"), ")"),
@@ -193,7 +193,7 @@ impl Progress {
             }
             EventKind::TaskFinished { .. } => state.clear(),
             EventKind::FilesChanged { count: count @ 1.., .. } => {
-                let paths = crate::host::snapshots::paths(*count);
+                let paths = brief::counted(*count, "path");
                 state.line(
                     &dim,
                     &format!(
@@ -266,7 +266,7 @@ impl Drop for State {
 fn subagent_line(event: &Event, verbose: bool) -> Option<(Style, String)> {
     let look = |failed| if failed { Style::new().red() } else { Style::new().dim() };
     let (look, text) = match &event.kind {
-        EventKind::ToolCallStart { name, args, .. } if name != "finish" => {
+        EventKind::ToolCallStart { name, args, .. } if name != FINISH => {
             let args = if verbose { args.clone() } else { brief::arguments(args) };
             (Style::new().cyan(), format!("{name}({args})"))
         }

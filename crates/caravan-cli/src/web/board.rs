@@ -18,7 +18,7 @@ use crate::host::conversation::{Front, MODES};
 use crate::host::model;
 use crate::host::telling::{self, Origin, Past};
 use crate::settings::Settings;
-use crate::terminal::{approval, inert, rule_saver};
+use crate::terminal::{FINISH, approval, inert, rule_saver};
 
 /// The least time between two frames. What happens meanwhile is sent as one.
 const FRAME: Duration = Duration::from_millis(50);
@@ -266,7 +266,7 @@ impl Run {
                 (format!("Waiting for {name}"), None)
             }
             EventKind::ToolCallStart { name, args, .. } => {
-                if origin.subagent.is_none() && name != telling::FINISH {
+                if origin.subagent.is_none() && name != FINISH {
                     self.calls.push(format!("{name} {}", listed(args)));
                 }
                 (format!("Running {}", listed(name)), None)

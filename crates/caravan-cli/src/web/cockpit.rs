@@ -13,10 +13,9 @@ use tokio::task::JoinHandle;
 
 use super::board::{Audience, Board};
 use super::http::Refusal;
-use crate::commands::undo;
 use crate::host::conversation::Conversation;
 use crate::host::rig::Goal;
-use crate::host::session;
+use crate::host::{changes, session};
 use crate::settings::{Flags, Settings};
 
 pub(super) struct Cockpit {
@@ -125,8 +124,8 @@ impl Cockpit {
         // A page that leaves must not free the seat while files are being put back.
         let undone = tokio::spawn(async move {
             let undone = seat.conversation.undo(conflicts).await?;
-            board.notice(Level::Info, undo::outcome(&undone));
-            undo::trouble(&undone).into_iter().for_each(|text| board.notice(Level::Warn, text));
+            board.notice(Level::Info, changes::outcome(&undone));
+            changes::trouble(&undone).into_iter().for_each(|text| board.notice(Level::Warn, text));
             anyhow::Ok(())
         });
         undone.await?.map_err(|error| match error.downcast_ref() {

@@ -14,9 +14,8 @@ use serde_json::{Map, Value, json};
 
 use super::cockpit::Cockpit;
 use super::http::{Body, Refusal, Reply, done};
-use crate::commands::config::row;
 use crate::host::model::{Key, Target};
-use crate::settings::{self, Address, Applies, Field, Inspection, KEYS, Kind, Settings, Source};
+use crate::settings::{self, Address, Applies, Field, Inspection, Kind, Settings, Source};
 
 const SUBAGENTS: &str = "subagents";
 
@@ -55,8 +54,8 @@ fn saved(cockpit: &Cockpit, notes: &[String]) -> Reply {
 async fn show(State(cockpit): Shared) -> Reply {
     let settings = inspect(&cockpit)?.settings;
     let targets = Target::all(&settings);
-    let rows = KEYS.iter().filter(|field| !field.kind.is_section()).map(|field| {
-        let mut row = row(&settings, field);
+    let rows = settings::root_keys().map(|field| {
+        let mut row = settings.described(field);
         row["choices"] = match field.name {
             "provider" => targets.iter().map(|target| target.name).collect(),
             _ => field.kind.choices().into(),

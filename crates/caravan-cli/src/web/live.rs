@@ -19,12 +19,10 @@ use super::board::Audience;
 use super::cockpit::Cockpit;
 use super::http::{Body, Refusal, Reply, done};
 use super::sheet::inert_lines;
-use crate::commands::diff;
 use crate::host::rig::Goal;
-use crate::host::{conversation, session, snapshots};
+use crate::host::{changes, conversation, session, snapshots};
 use crate::settings::Settings;
 
-const MAX_SESSIONS: usize = 50;
 /// What is shown of a run's changes. `caravan diff` has the rest.
 const MAX_FILES: usize = 100;
 const MAX_DIFF_BYTES: usize = 100_000;
@@ -92,7 +90,7 @@ async fn mode(State(cockpit): Shared, Body(body): Body<Mode>) -> Reply {
 
 async fn sessions(State(cockpit): Shared) -> Reply {
     let store = session::store(&cockpit.settings()?);
-    let found = tokio::task::spawn_blocking(move || store.list(MAX_SESSIONS)).await??;
+    let found = tokio::task::spawn_blocking(move || store.list(session::LISTED)).await??;
     let rows = found.into_iter().map(|row| {
         let time = row.last_activity.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
         json!({"id": row.id, "preview": row.preview, "state": row.state, "last_activity": time})
@@ -124,17 +122,16 @@ fn last_changes(settings: &Settings) -> anyhow::Result<Value> {
         run => run.map_err(|error| snapshots::explain(error, settings))?,
     };
     let mut files: Vec<_> =
-        diff::repositories(&run.changes).map(|line| json!({"line": line, "diff": ""})).collect();
+        changes::repositories(&run.changes).map(|line| json!({"line": line, "diff": ""})).collect();
     for change in run.changes.outside_git().take(MAX_FILES) {
         let patch = store.patch(change)?;
         let text = match patch.text.len() {
             ..=MAX_DIFF_BYTES => inert_lines(&patch.text),
             _ => "Too long to show here: see `caravan diff`.".into(),
         };
-        files.push(json!({"line": diff::stat(change, &patch), "diff": text}));
+        files.push(json!({"line": changes::stat(change, &patch), "diff": text}));
     }
-    let heading =
-        format!("{} changed by {}", snapshots::paths(run.changes.len()), snapshots::describe(&run));
+    let heading = changes::heading(&run);
     let more = run.changes.outside_git().skip(MAX_FILES).count();
     Ok(json!({"heading": heading, "files": files, "more": more}))
 }

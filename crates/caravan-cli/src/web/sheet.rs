@@ -9,8 +9,8 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::markdown;
-use crate::host::telling::{FINISH, Origin};
-use crate::terminal::{brief, inert};
+use crate::host::telling::Origin;
+use crate::terminal::{FINISH, brief, inert};
 
 /// Older items are dropped here, and stay in the session.
 const MAX_ITEMS: usize = 2000;

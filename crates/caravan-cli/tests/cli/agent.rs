@@ -174,6 +174,24 @@ fn running_out_of_turns_fails_and_says_how_to_go_on() {
 }
 
 #[test]
+fn the_way_to_go_on_keeps_the_model_and_the_permissions_and_shows_no_key() {
+    let server = Server::script([
+        call("ls", json!({})),
+        call("write_file", json!({"path": "a", "content": "b"})),
+        finish("Done"),
+    ]);
+    let home = Home::new(&server);
+    let flags = "agent Look --max-turns 1 -m gpt-4o --permissions readonly --set api_keys.openai=sk-not-to-be-shown";
+    let ran = home.caravan(&flags.split(' ').collect::<Vec<_>>()).exits(1);
+    assert!(!ran.stderr.contains("sk-not"), "{ran:?}");
+    let hint = ran.stderr.lines().last().unwrap().strip_prefix("To go on: caravan ").unwrap();
+    let words = shlex::split(hint).unwrap();
+    home.caravan(&words.iter().map(String::as_str).collect::<Vec<_>>()).success();
+    assert_eq!(server.requests()[1].json()["model"], "gpt-4o");
+    assert!(!home.has("a"));
+}
+
+#[test]
 fn zero_turns_means_no_limit() {
     let (ran, _) = run(busywork(101).chain([finish("Done")]), &["--max-turns", "0"]);
     assert_eq!(ran.success().json()["turns"], 102);

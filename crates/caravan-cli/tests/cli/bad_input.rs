@@ -11,6 +11,22 @@ use crate::support::{Home, Ran, Response, Server, call, finish, require, skip};
 const RUN: [&str; 3] = ["agent", "Count", "--json"];
 
 #[test]
+fn under_json_every_command_fails_with_one_object() {
+    let home = Home::empty().config("max_turns = 'many'");
+    let commands = ["run task", "batch status none", "config keys", "mcp", "prompt", "sessions"];
+    let misuses = ["--no-config sessions rm a", "--no-config mcp add a --no-probe --url http://a"];
+    for command in commands.into_iter().chain(misuses) {
+        let words: Vec<_> = command.split(' ').chain(["--json"]).collect();
+        let report = home.caravan(&words).exits(2).json();
+        assert!(report["ok"] == false && report["code"] == "ERR_CONFIG", "{command}: {report}");
+        assert_eq!(
+            report["error"].as_str().unwrap().contains("--json"),
+            misuses.contains(&command)
+        );
+    }
+}
+
+#[test]
 fn bad_usage_and_settings_exit_2_before_any_request() {
     let server = Server::script([]);
     let home = Home::new(&server).file("fake.png", "oops");

@@ -26,7 +26,7 @@ fn config(home: &Home, args: &[&str]) -> Ran {
 
 fn rows(home: &Home, flags: &[&str]) -> Vec<Value> {
     let rows = config(home, &[&["keys", "--json"], flags].concat()).success().json();
-    rows.as_array().unwrap().clone()
+    rows["settings"].as_array().unwrap().clone()
 }
 
 /// The values in force, by key.
@@ -570,34 +570,30 @@ fn the_example_config_loads_with_its_optional_lines_too() {
 }
 
 #[test]
-fn the_manual_lists_exactly_the_keys_of_the_schema() {
-    let manual = doc("configuration.md");
-    let rows = rows(&Home::empty(), &[]);
-    let expected = rows.iter().map(|row| {
-        let text = |name: &str| row[name].as_str().unwrap_or_default();
-        let default = match text("default") {
-            "" => String::new(),
-            long if long.len() > 60 => "see below".to_owned(),
-            short => format!("`{short}`"),
+fn a_config_of_the_first_release_still_means_the_same() {
+    let text = include_str!("../fixtures/config-v1.toml");
+    let home = Home::empty().config(text);
+    assert_eq!(config(&home, &["check"]).success().stderr, "");
+    let (values, file) = (values(&home, &[]), text.parse::<toml_edit::DocumentMut>().unwrap());
+    for (key, value) in file.as_table().get_values() {
+        let written = match value {
+            _ if key[0].ends_with("api_key") => "********".to_owned(),
+            toml_edit::Value::Array(items) => {
+                items.iter().map(|item| item.as_str().unwrap()).collect::<Vec<_>>().join(", ")
+            }
+            other => other.to_string().trim().trim_matches('"').to_owned(),
         };
-        assert!(
-            row.get("value").is_none() || row["value"].is_null() == default.is_empty(),
-            "{row} has a bad default"
-        );
-        let [key, accepts, applies, about] = ["key", "accepts", "applies", "description"].map(text);
-        format!("| `{key}` | {accepts} | {default} | {applies} | {about} |")
-    });
-    let tables = manual.split("| Key | Accepts | Default | Applies | Meaning |\n").skip(1);
-    let listed =
-        tables.flat_map(|table| table.lines().skip(1).take_while(|line| line.starts_with('|')));
-    let (mut expected, mut listed): (Vec<_>, Vec<_>) = (expected.collect(), listed.collect());
-    expected.sort();
-    listed.sort();
-    let missing: Vec<_> = expected.iter().filter(|row| !listed.contains(&row.as_str())).collect();
-    assert!(expected == listed, "the tables differ from the schema; missing: {missing:#?}");
+        assert_eq!(values[key[0].get()], written, "{}", key[0]);
+    }
+}
 
-    let secret_paths = rows.iter().find(|row| row["key"] == "secret_paths").unwrap();
-    for path in secret_paths["default"].as_str().unwrap().split(", ") {
-        assert!(manual.contains(&format!("`{path}`")), "{path} is not listed");
+#[test]
+fn every_command_that_reads_the_config_warns_of_an_unknown_key_once() {
+    let server = Server::script([]);
+    let home = Home::new(&server).config("max_turn = 3").file("lines", "/diff\n/providers\n");
+    for command in ["models", "providers", "sessions", "diff", "undo", "mcp", "prompt", "repl"] {
+        let lines = fs::File::open(home.workspace().join("lines")).unwrap();
+        let ran = Ran::from(home.command(&[command]).stdin(lines).output().unwrap());
+        assert_eq!(ran.stderr.matches("unknown key max_turn").count(), 1, "{command}: {ran:?}");
     }
 }

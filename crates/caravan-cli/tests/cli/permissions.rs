@@ -387,6 +387,18 @@ fn with_no_sandbox_only_commands_that_just_read_run_unasked() {
 }
 
 #[test]
+fn safe_commands_replaces_the_list_of_those() {
+    let scene = Scene::new(without_sandbox);
+    let mut terminal =
+        on_terminal(&scene, &["--safe-commands", "seq"], [bash("seq 1"), bash("pwd")]);
+    answer(&mut terminal, "pwd", "n");
+    assert_eq!(terminal.wait(), 0);
+    let [listed, unlisted] = scene.results();
+    assert_eq!(listed, "1");
+    holds(&unlisted, "the user refused");
+}
+
+#[test]
 fn y_allows_once_and_a_allows_exactly_that_again() {
     let scene = Scene::empty();
     let [once, always] = ["echo >> ../outside/y", "echo >> ../outside/a"];

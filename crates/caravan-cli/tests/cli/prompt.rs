@@ -76,6 +76,16 @@ fn layers_come_in_order_from_the_repository_root_down() {
 }
 
 #[test]
+fn prompt_files_and_skills_come_from_where_the_settings_say() {
+    let home = layered(home())
+        .file("../outside/USER.md", "About another user.")
+        .file("../outside/x/SKILL.md", "# Tidy\n\nCleans up.");
+    let (text, _) = system(&home, &["--prompt-config-dir=../outside", "--skills-dirs=../outside"]);
+    assert_in_order(&text, &["About another user.", "Cleans up."]);
+    assert!(!text.contains("I am the identity.") && !text.contains("Draws figures."), "{text}");
+}
+
+#[test]
 fn system_replace_leaves_only_the_users_text() {
     let flags = ["-s", "Only this.", "--set", "system_replace=true"];
     assert_eq!(system(&layered(home()), &flags).0, "Only this.");

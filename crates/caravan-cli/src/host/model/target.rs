@@ -9,7 +9,7 @@ use secrecy::ExposeSecret;
 
 use super::key::{Key, KeyCommand};
 use crate::failure::Failure;
-use crate::settings::{EMBEDDED, ProviderEntry, Settings, same_provider, variable};
+use crate::settings::{EMBEDDED, ProviderEntry, Settings, boolean, same_provider, variable};
 
 pub(crate) struct Target<'a> {
     /// Its usual name.
@@ -106,9 +106,7 @@ impl<'a> Target<'a> {
         if let Some(seconds) = self.entry.and_then(|entry| entry.timeout_seconds) {
             endpoint = endpoint.timeout(Duration::from_secs(seconds));
         }
-        let is_on =
-            |value: String| ["1", "true", "yes", "on"].contains(&value.to_lowercase().trim());
-        if variable("CARAVAN_TLS_INSECURE").is_some_and(is_on) {
+        if variable("CARAVAN_TLS_INSECURE").and_then(|text| boolean(&text)) == Some(true) {
             endpoint = endpoint.tls(Tls::Insecure);
         }
         Ok(endpoint)

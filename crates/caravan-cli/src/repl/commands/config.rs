@@ -8,7 +8,7 @@ use crate::failure::code_of;
 use crate::host::model::Target;
 use crate::host::survey;
 use crate::repl::{Repl, first_word};
-use crate::settings::{self, Address, ConfigFile, Field, Flags, KEYS, Kind, Switch};
+use crate::settings::{self, Address, ConfigFile, Field, Flags, Kind, Switch};
 use crate::terminal::{modes, outln};
 
 const VALUE_WIDTH: usize = 14;
@@ -55,7 +55,7 @@ pub(super) async fn editing(repl: &mut Repl, name: &str, arguments: Vec<String>)
 }
 
 async fn picker(repl: &mut Repl) -> Done {
-    let fields: Vec<_> = KEYS.iter().filter(|field| !field.kind.is_section()).collect();
+    let fields: Vec<_> = settings::root_keys().collect();
     let shown =
         |repl: &Repl, field: &Field| settings::shown(field.kind, &repl.settings.value(field));
     let column = fields.iter().map(|field| field.name.len()).max().unwrap_or(0);

@@ -1,7 +1,6 @@
 //! The commands that steer, keep and switch the conversation.
 
 use anyhow::{Context, ensure};
-use caravan::fs::{Visibility, write_atomic};
 use caravan::message::Role;
 use caravan::session::{Checkpoint, Entry, RunState};
 
@@ -48,12 +47,7 @@ pub(super) async fn compact(repl: &mut Repl, note: &str) -> Done {
     }
     repl.prepare(Goal::Reply).await?;
     let (agent, session, events) = (repl.rig.agent()?, &mut repl.session, &repl.record.events);
-    let compact = async {
-        Ok(agent
-            .compact(session, note, events)
-            .await
-            .map_err(|error| Failure::new(error.code(), error))?)
-    };
+    let compact = async { Ok(agent.compact(session, note, events).await.map_err(Failure::from)?) };
     let compacted = repl.desk.wait(&repl.settings.spinner().summarizing(), compact).await;
     compacted.inspect_err(|error| repl.record.failed("summarize", error))
 }
@@ -70,16 +64,11 @@ pub(super) async fn export(repl: &mut Repl, file: &str) -> Done {
     let mut checkpoint = Checkpoint::of(repl.session.history());
     checkpoint.config.options = repl.sampling.clone();
     checkpoint.config.memory_size = Some(repl.memory as u64);
-    checkpoint.config.auto_summarize = Some(true);
-    checkpoint.config.max_tool_output_len = Some(repl.settings.max_tool_output_len as u64);
-    let (text, file) = (format!("{:#}\n", checkpoint.to_json()), unquoted(file));
-    if file.is_empty() {
-        crate::terminal::print(&text);
-    } else {
-        let path = attach::locate(&file, &repl.settings.workspace);
-        write_atomic(&path, text.as_bytes(), Visibility::Private)
-            .with_context(|| format!("cannot write {file}"))?;
-        outln!("Wrote {} messages to {file}", checkpoint.messages().len());
+    let (count, file) = (checkpoint.messages().len(), unquoted(file));
+    let path = (!file.is_empty()).then(|| attach::locate(&file, &repl.settings.workspace));
+    session::export(checkpoint, path.as_deref(), &repl.settings)?;
+    if path.is_some() {
+        outln!("Wrote {count} messages to {file}");
     }
     Ok(())
 }

@@ -8,7 +8,7 @@ use crate::host::model::Target;
 use crate::host::rig::Goal;
 use crate::repl::Repl;
 use crate::terminal::wrap::wrap;
-use crate::terminal::{self, live, outln};
+use crate::terminal::{self, brief, live, outln};
 
 const KEYS: &[(&str, &str)] = &[
     ("@PATH", "Attach a file, a picture or a directory's listing"),
@@ -87,18 +87,11 @@ pub(super) async fn web(_: &mut Repl) -> Done {
 pub(super) async fn tools(repl: &mut Repl) -> Done {
     repl.prepare(Goal::Reply).await?;
     let agent = repl.rig.agent()?;
-    let preview = async {
-        Ok(agent
-            .preview(&repl.record.events)
-            .await
-            .map_err(|error| Failure::new(error.code(), error))?)
-    };
+    let preview = async { Ok(agent.preview(&repl.record.events).await.map_err(Failure::from)?) };
     let preview = repl.desk.wait("Listing the tools", preview).await?;
     let rows = preview.tools.iter().map(|tool| {
         let mark = if preview.mutating.contains(&tool.name) { " ✎" } else { "" };
-        let sentence =
-            tool.description.split_inclusive(". ").next().unwrap_or_default().lines().next();
-        (format!("{}{mark}", tool.name), sentence.unwrap_or_default().to_owned())
+        (format!("{}{mark}", tool.name), brief::first_sentence(&tool.description).to_owned())
     });
     repl.list(&rows.collect::<Vec<_>>());
     repl.desk.hint("✎ can change things.");

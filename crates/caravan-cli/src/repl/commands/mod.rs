@@ -20,8 +20,6 @@ use super::editor::Argument;
 use super::{Line, Repl, first_word};
 use crate::settings::{Address, Kind, nearest};
 
-pub(super) const LISTED_SESSIONS: usize = 50;
-
 type Done = anyhow::Result<()>;
 
 pub(super) struct Command {

@@ -8,7 +8,7 @@ use super::{Done, Usage, abbreviated, unquoted};
 use crate::host::model::{self, Key, Target};
 use crate::host::survey;
 use crate::repl::{Repl, first_word};
-use crate::settings::{Address, EMBEDDED, Flags, Kind, Settings, Switch, same_provider};
+use crate::settings::{Address, EMBEDDED, Flags, Kind, POSITIVE, Settings, Switch, same_provider};
 use crate::terminal::outln;
 
 pub(super) async fn model(repl: &mut Repl, name: &str) -> Done {
@@ -183,11 +183,7 @@ async fn ask_endpoint(
     let url = repl.desk.ask("Its address:", Kind::Url, url).await?;
     let timeout = repl
         .desk
-        .ask(
-            "Seconds of silence allowed (Enter for the usual):",
-            Kind::Whole(1, u32::MAX),
-            Some(""),
-        )
+        .ask("Seconds of silence allowed (Enter for the usual):", POSITIVE, Some(""))
         .await?;
     let fields = [("api", api), ("base_url", url), ("timeout_seconds", timeout)];
     Ok(fields.into_iter().filter(|(_, text)| !text.is_empty()).collect())

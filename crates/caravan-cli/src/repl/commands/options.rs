@@ -8,11 +8,8 @@ use serde_json::{Value, json};
 use super::{Done, Usage, unquoted};
 use crate::host;
 use crate::repl::{Repl, first_word};
-use crate::settings::{self, Address, Field, Kind, Settings, Switch};
+use crate::settings::{self, Address, COUNT, Field, Kind, POSITIVE, Settings, Switch};
 use crate::terminal::outln;
-
-const POSITIVE: Kind = Kind::Whole(1, u32::MAX);
-const COUNT: Kind = Kind::Whole(0, u32::MAX);
 
 fn field(key: &str) -> anyhow::Result<&'static Field> {
     Address::of([key]).field().with_context(|| format!("there is no setting {key}"))

@@ -9,9 +9,9 @@ use clap::Parser;
 
 use super::{Done, Usage, words};
 use crate::commands::undo;
-use crate::host::snapshots;
+use crate::host::{changes, snapshots};
 use crate::repl::Repl;
-use crate::terminal::outln;
+use crate::terminal::{brief, outln};
 
 #[derive(Parser)]
 #[command(no_binary_name = true)]
@@ -25,7 +25,7 @@ pub(super) async fn undo(repl: &mut Repl, text: &str) -> Done {
     let undone =
         in_store(repl, "/undo", move |store| store.undo(args.back.get(), args.conflicts())).await?;
     undo::report(&undone, "/undo");
-    repl.asides.extend(snapshots::aside(&undone));
+    repl.asides.extend(changes::aside(&undone));
     Ok(())
 }
 
@@ -66,7 +66,7 @@ pub(super) async fn rewind(repl: &mut Repl, text: &str) -> Done {
         text = turn.text;
     }
     repl.asides.clear();
-    outln!("Went back {back} turn{}.", if back == 1 { "" } else { "s" });
+    outln!("Went back {}.", brief::counted(back, "turn"));
     if has_unknown {
         repl.desk.warn("files stay as they are for turns from before this session was resumed: see /diff and /undo");
     }

@@ -8,7 +8,7 @@ use crate::host;
 use crate::host::model::Target;
 use crate::repl::commands::{self, COMMANDS};
 use crate::repl::{Line, attach};
-use crate::settings::{Address, KEYS, Settings};
+use crate::settings::{Address, Settings, root_keys};
 
 /// What one argument of a command is.
 #[derive(Clone, Copy)]
@@ -93,16 +93,14 @@ impl Known {
             (Argument::Model, _) => names(&self.models),
             (Argument::ValueOf(key), _) => choices(key),
             (Argument::Value, ["set", key]) => choices(key),
-            (Argument::Key, ["get" | "set" | "unset"]) => KEYS
-                .iter()
-                .filter(|field| !field.kind.is_section())
-                .map(|field| plain(field.name, field.about))
-                .collect(),
+            (Argument::Key, ["get" | "set" | "unset"]) => {
+                root_keys().map(|field| plain(field.name, field.about)).collect()
+            }
             (Argument::Session, _) => {
                 let sessions = self
                     .sessions
                     .iter()
-                    .flat_map(|store| store.list(commands::LISTED_SESSIONS))
+                    .flat_map(|store| store.list(host::session::LISTED))
                     .flatten();
                 sessions.map(|session| plain(&session.id, &session.preview)).collect()
             }

@@ -8,7 +8,7 @@ use console::Style;
 use serde_json::Value;
 
 use super::dim;
-use crate::terminal::{as_last_written, brief, diff, inert, live};
+use crate::terminal::{FINISH, as_last_written, brief, diff, inert, live};
 
 /// Rows of a running command's output.
 const TAIL_ROWS: usize = 5;
@@ -119,7 +119,7 @@ impl Calls {
     }
 
     fn shown(&self) -> impl Iterator<Item = &Call> {
-        self.running.iter().filter(|call| call.name != "finish")
+        self.running.iter().filter(|call| call.name != FINISH)
     }
 }
 

@@ -10,7 +10,6 @@ use console::Style;
 use super::calls::Calls;
 use super::{dim, is_main};
 use crate::host::rig::Goal;
-use crate::host::snapshots::paths;
 use crate::settings::{Settings, Spinner};
 use crate::terminal::markdown::{self, Stream};
 use crate::terminal::wrap::wrap;
@@ -112,7 +111,10 @@ impl Story {
         if let count @ 1.. = take(&mut self.changed) {
             self.remark(
                 &Style::new().dim(),
-                &format!("Changed {}: /diff shows how, /undo puts it back", paths(count)),
+                &format!(
+                    "Changed {}: /diff shows how, /undo puts it back",
+                    brief::counted(count, "path")
+                ),
             );
         }
     }

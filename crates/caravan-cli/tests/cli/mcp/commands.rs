@@ -76,10 +76,34 @@ fn the_config_outranks_the_json_file_and_the_doctor_finds_what_is_missing() {
 }
 
 #[test]
+fn a_json_file_means_the_same_however_it_is_spelled() {
+    let Some(_) = python() else { return };
+    let clean = include_str!("../../fixtures/mcp-servers-v1.json");
+    let loose = r#"{"Cache_TTL_Seconds": "300", "mcpservers": {
+        "odd": {"Type": " STDIO", "command": "python3 ", "args": ["SCRIPT", "plain"], "url": "", "env": null,
+                "includeTools": "echo", "call_timeout_seconds": 120.0, "autoApprove": []},
+        "old": {"command": "old-mcp", "args": ["--port", 8080], "Disabled": "Yes"}}}"#;
+    let [clean, loose] = [clean, loose].map(|text| {
+        let home =
+            Home::empty().file("servers.json", text.replace("SCRIPT", &fixture("mcp_server.py")));
+        home.caravan(&["mcp", "--json", "--mcp-config", "servers.json"]).success().json()
+    });
+    assert_eq!(clean, loose);
+    let [odd, old] = [0, 1].map(|at| &clean["servers"][at]);
+    assert_eq!(odd["tools"].as_array().unwrap().len(), 1);
+    assert!(old["state"] == "disabled" && old["target"] == "old-mcp --port 8080", "{old}");
+}
+
+#[test]
 fn a_bad_json_file_is_refused_with_the_cause() {
     for (text, cause) in [
         (r#"{"servers": {}}"#, "belong under `mcpServers`"),
-        (r#"{"mcpServers": "HUSH"}"#, "line 1: it must look like"),
+        (r#"{"mcpServers": "HUSH"}"#, "it must look like"),
+        (r#""HUSH""#, "line 1: it must look like"),
+        (
+            r#"{"mcpServers": {"a": {"command": "a", "disabled": "soon"}}}"#,
+            "a: disabled takes true or false",
+        ),
         ("{\n// HUSH\n}", "line 2: it is not valid UTF-8 JSON"),
     ] {
         let ran = Scene::new(|home| home.file(JSON_FILE, text)).attempt(&[], []);

@@ -103,6 +103,16 @@ fn the_history_keeps_the_draft_and_can_be_searched() {
 }
 
 #[test]
+fn a_history_file_of_the_first_release_is_recalled() {
+    let mut chat = Chat::with([say("again")], |home| {
+        let path = home.state().join("history");
+        home.file(path, include_str!("../../fixtures/history-v1"))
+    });
+    chat.send(UP).edits("❯ /status").send(UP).shows("❯ Why does").finish("\r");
+    assert_eq!(chat.heard(), ["Why does this fail?\nsbatch job.sh"]);
+}
+
+#[test]
 fn the_history_file_is_private_bounded_and_holds_no_keys() {
     let old: Vec<u8> = (0..600)
         .flat_map(|number| format!("old {number}\r\n\r\n").into_bytes())

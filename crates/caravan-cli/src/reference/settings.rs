@@ -1,0 +1,132 @@
+//! The settings schema, as a page and as promises.
+
+use super::{head, row};
+use crate::settings::{Field, KEYS, Kind, keys_in, root_keys};
+
+const INTRODUCTION: &str = "# Settings
+
+[Configuration](configuration.md) tells where settings are kept and how to change them. \"Applies\" says
+when a change reaches a process that keeps running; every new command reads all settings afresh.
+";
+
+/// The first key of each group, and its heading.
+const GROUPS: [(&str, &str); 5] = [
+    ("provider", "The model"),
+    ("max_turns", "Runs"),
+    ("permissions", "Permissions"),
+    ("enable_subagents", "Extensions"),
+    ("state_dir", "Files and output"),
+];
+
+/// Where each table is explained.
+const PAGES: [(&str, &str); 9] = [
+    ("providers", "providers.md#your-own-endpoint"),
+    ("capabilities", "providers.md#capabilities"),
+    ("language_servers", "language-servers.md"),
+    ("hooks", "hooks.md"),
+    ("subagents", "subagents.md"),
+    ("plugins", "plugins.md"),
+    ("api_keys", "configuration.md#api-keys"),
+    ("mcp", "mcp.md"),
+    ("spinner", "repl.md#the-spinner"),
+];
+
+/// A longer default stands below the tables.
+const CELL: usize = 60;
+
+fn look_up(pairs: &[(&str, &'static str)], name: &str) -> Option<&'static str> {
+    pairs.iter().find(|(key, _)| *key == name).map(|(_, value)| *value)
+}
+
+fn default(field: &Field) -> String {
+    match field.default {
+        None if field.required => "required".into(),
+        None => String::new(),
+        Some(long) if long.len() > CELL => "[below](#long-defaults)".into(),
+        Some(short) => format!("`{short}`"),
+    }
+}
+
+pub(super) fn page() -> String {
+    let (mut page, mut long) = (INTRODUCTION.to_owned(), String::new());
+    for field in root_keys() {
+        if let Some(group) = look_up(&GROUPS, field.name) {
+            page += &format!("\n## {group}\n");
+            page += &head(&["Key", "Accepts", "Default", "Applies", "Meaning"]);
+        }
+        let (key, accepts) = (format!("`{}`", field.name), field.kind.accepts());
+        page += &row(&[&key, &accepts, &default(field), field.applies.describe(), field.about]);
+        if let Some(items) = field.default.filter(|text| text.len() > CELL) {
+            long += &format!("\n{key}: `{}`.\n", items.replace(", ", "`, `"));
+        }
+    }
+    page += &format!("\n## Long defaults\n{long}");
+    for table in KEYS.iter().filter(|field| field.kind.is_section()) {
+        let (Field { name, about, .. }, applies) = (table, table.applies.describe());
+        let link = look_up(&PAGES, name).unwrap_or_else(|| panic!("{name} has no page"));
+        page += &format!("\n## `{name}`\n\n[{about}]({link}). Applies: {applies}.\n");
+        for (at, (key, field)) in keys_in(name, table.kind).into_iter().enumerate() {
+            if at == 0 {
+                page += &head(&["Key", "Accepts", "Default", "Meaning"]);
+            }
+            page +=
+                &row(&[&format!("`{key}`"), &field.kind.accepts(), &default(field), field.about]);
+        }
+    }
+    page
+}
+
+/// One line for each thing that a config may rely on, so that an addition changes no line.
+pub(super) fn promises() -> Vec<String> {
+    let mut lines = Vec::new();
+    for root in KEYS {
+        lines.extend(root.variable().map(|name| format!("setting {} is set by {name}", root.name)));
+        for (key, field) in
+            keys_in(root.name, root.kind).into_iter().chain([(root.name.into(), root)])
+        {
+            let mut facts = takes(field.kind);
+            facts.extend((!field.required).then(|| "may be left out".into()));
+            match (field.default, field.kind) {
+                (Some(items), Kind::List(_)) => {
+                    facts.extend(items.split(", ").map(|item| format!("holds {item} by default")))
+                }
+                (Some(value), _) => facts.push(format!("defaults to {value}")),
+                (None, _) => facts.push("has no default".into()),
+            }
+            assert_eq!(
+                field.default.is_none(),
+                field.default_value().is_null(),
+                "the default of {key}"
+            );
+            lines.extend(facts.iter().map(|fact| format!("setting {key} {fact}")));
+        }
+    }
+    lines
+}
+
+fn takes(kind: Kind) -> Vec<String> {
+    let within = |how: &str, inner: &Kind| {
+        takes(*inner).iter().map(|fact| format!("{how} {fact}")).collect()
+    };
+    match kind {
+        Kind::Choice(choices) => {
+            let spelled = |names: &&'static [&'static str]| {
+                let meaning = names[0];
+                names.iter().map(move |name| format!("takes `{name}` for {meaning}"))
+            };
+            choices.iter().flat_map(spelled).collect()
+        }
+        Kind::List(item) => within("is a list, and each item", item),
+        Kind::Table(_, Some(other)) => within("is a table, and any other key", other),
+        Kind::Table(_, None) => vec!["is a table".into()],
+        Kind::Bool => vec!["is true or false".into()],
+        Kind::Whole(min, max) => vec![format!("is a whole number in {min}..={max}")],
+        Kind::Number(min, max) => vec![format!("is a number in {min:?}..={max:?}")],
+        Kind::Text => vec!["is text".into()],
+        Kind::Name => vec!["is a name".into()],
+        Kind::Url => vec!["is a URL".into()],
+        Kind::Secret => vec!["is a secret".into()],
+        Kind::Path => vec!["is a path".into()],
+        Kind::Any => vec!["is anything".into()],
+    }
+}
