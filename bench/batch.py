@@ -8,18 +8,18 @@ then finish. A batch of 10,000 tasks is compared with the mean of two of 1,000, 
 after it, in a temporary directory. The exit status is 1 if a target is missed. Linux only.
 """
 
-import argparse
 import json
 import os
 import subprocess
 import sys
 import tempfile
-import threading
 import time
 from dataclasses import dataclass
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from statistics import mean
+
+import common
+from common import Json
 
 MAX_MEMORY_MB = 150
 MAX_GROWTH = 1.1
@@ -35,44 +35,22 @@ class Run:
     late_mb: float
 
 
-class Model(ThreadingHTTPServer):
-    request_queue_size = 1024
-
+class Model:
     def __init__(self) -> None:
-        super().__init__(("127.0.0.1", 0), Handler)
         self.pid = 0
         self.memory_mb: list[float] = []
+        self.server = common.Server(self.answer)
 
-
-class Handler(BaseHTTPRequestHandler):
-    server: Model
-    protocol_version = "HTTP/1.1"
-    disable_nagle_algorithm = True
-
-    def do_POST(self) -> None:
-        messages = json.loads(self.rfile.read(int(self.headers["content-length"])))["messages"]
+    def answer(self, body: bytes) -> Json:
+        messages = json.loads(body)["messages"]
         number = int(messages[1]["content"].split()[1])
         if messages[-1]["role"] == "tool":
-            pages = int(Path(f"/proc/{self.server.pid}/statm").read_text().split()[1])
-            self.server.memory_mb.append(pages * os.sysconf("SC_PAGE_SIZE") / 1e6)
+            self.memory_mb.append(common.memory_mb(self.pid))
             was_read = "out of memory" in messages[-1]["content"]
-            name, arguments = "finish", {"summary": f"{number} {was_read}"}
-        elif number % 10 == 0:
-            name, arguments = "bash", {"command": "tail run.log"}
-        else:
-            name, arguments = "read_file", {"path": "run.log"}
-        function = {"name": name, "arguments": json.dumps(arguments)}
-        call = {"id": f"call_{len(messages)}", "type": "function", "function": function}
-        message = {"role": "assistant", "content": None, "tool_calls": [call]}
-        body = json.dumps({"choices": [{"message": message}]}).encode()
-        self.send_response(200)
-        self.send_header("content-type", "application/json")
-        self.send_header("content-length", str(len(body)))
-        self.end_headers()
-        self.wfile.write(body)
-
-    def log_message(self, format: str, *args: object) -> None:
-        pass
+            return common.call(len(messages), "finish", {"summary": f"{number} {was_read}"})
+        if number % 10 == 0:
+            return common.call(len(messages), "bash", {"command": "tail run.log"})
+        return common.call(len(messages), "read_file", {"path": "run.log"})
 
 
 def run(binary: Path, model: Model, root: Path, tasks: int, jobs: int) -> Run:
@@ -81,14 +59,8 @@ def run(binary: Path, model: Model, root: Path, tasks: int, jobs: int) -> Run:
     (work / "run.log").write_text("step done\n" * 50 + "out of memory\n")
     rows = (f"run-{at},Run {at} failed. Find out why from its log.\n" for at in range(tasks))
     (work / "tasks.csv").write_text("id,prompt\n" + "".join(rows))
-    environment = {
-        "PATH": os.environ["PATH"],
-        "HOME": str(root / "home"),
-        "CARAVAN_PROVIDER": "openai",
-        "CARAVAN_MODEL": "gpt-4o-mini",
-        "CARAVAN_BASE_URL": f"http://127.0.0.1:{model.server_port}/v1",
-    }
-    command = [str(binary), "batch", "tasks.csv", "--out", out, f"--jobs={jobs}", "--no-stream"]
+    environment = model.server.environment(root / "home")
+    command = [str(binary), "batch", "tasks.csv", "--out", out, f"--jobs={jobs}"]
     model.memory_mb.clear()
     began = time.perf_counter()
     with subprocess.Popen(command, cwd=work, env=environment) as caravan:
@@ -131,21 +103,16 @@ def report(small: list[Run], large: Run, tasks: int) -> bool:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    parser.add_argument("binary", type=Path, help="the caravan binary")
+    parser = common.parser(__doc__)
     parser.add_argument("--tasks", type=int, default=10_000, help="default: %(default)s")
     parser.add_argument("--jobs", type=int, default=64, help="default: %(default)s")
     args = parser.parse_args()
     if args.tasks < 100:
         parser.error("--tasks must be at least 100")
-    if not os.access(args.binary, os.X_OK):
-        parser.error(f"{args.binary} is not a program")
-    with Model() as model, tempfile.TemporaryDirectory() as root:
-        threading.Thread(target=model.serve_forever, daemon=True).start()
+    model = Model()
+    with tempfile.TemporaryDirectory() as root:
         before, large, after = [
-            run(args.binary.resolve(), model, Path(root) / str(at), tasks, args.jobs)
+            run(args.binary, model, Path(root) / str(at), tasks, args.jobs)
             for at, tasks in enumerate([args.tasks // 10, args.tasks, args.tasks // 10])
         ]
     if not report([before, after], large, args.tasks):

@@ -7,20 +7,16 @@ A scripted model on loopback reads, writes and runs commands for 2,000 turns in 
 tokens, in a temporary directory. The exit status is 1 if a target is missed. Linux only.
 """
 
-import argparse
 import json
-import os
 import subprocess
 import sys
 import tempfile
-import threading
 import time
 from dataclasses import dataclass
-from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
-from typing import Any
 
-Json = dict[str, Any]
+import common
+from common import Json
 
 WINDOW = 8192
 SPAN = 100
@@ -55,9 +51,8 @@ def count_tokens(body: bytes) -> int:
     return len(body) - others + others // 4
 
 
-class Model(HTTPServer):
+class Model:
     def __init__(self, turns: int) -> None:
-        super().__init__(("127.0.0.1", 0), Handler)
         self.turns = turns
         self.pid = 0
         self.samples: list[Sample] = []
@@ -65,46 +60,27 @@ class Model(HTTPServer):
         self.largest = 0
         self.summaries = 0
         self.without_task = 0
+        self.server = common.Server(self.answer)
 
     def sample(self) -> Sample:
-        process = Path(f"/proc/{self.pid}")
         # The main thread, which runs the loop. `stat` would count all, but only in 10 ms ticks.
-        cpu = int((process / "schedstat").read_text().split()[0]) / 1e9
-        pages = int((process / "statm").read_text().split()[1])
-        memory = pages * os.sysconf("SC_PAGE_SIZE") / 1e6
-        return Sample(time.perf_counter(), cpu, self.tokens, memory)
+        cpu = int(Path(f"/proc/{self.pid}/schedstat").read_text().split()[0]) / 1e9
+        return Sample(time.perf_counter(), cpu, self.tokens, common.memory_mb(self.pid))
 
     def answer(self, body: bytes) -> Json:
         request, tokens = json.loads(body), count_tokens(body)
-        message: Json = {"role": "assistant", "content": SUMMARY}
+        reply = common.say(SUMMARY)
         if "tools" in request:
             turn = len(self.samples)
             self.samples.append(self.sample())
             self.without_task += all(said["content"] != TASK for said in request["messages"])
             name, arguments = step(turn) if turn < self.turns else ("finish", {})
-            function = {"name": name, "arguments": json.dumps(arguments)}
-            call = {"id": f"call_{turn:04}", "type": "function", "function": function}
-            message = {"role": "assistant", "content": None, "tool_calls": [call]}
+            reply = common.call(turn, name, arguments)
         else:
             self.summaries += 1
         self.tokens += tokens
         self.largest = max(self.largest, tokens)
-        usage = {"prompt_tokens": tokens, "completion_tokens": 20}
-        return {"choices": [{"message": message}], "usage": usage}
-
-
-class Handler(BaseHTTPRequestHandler):
-    server: Model
-
-    def do_POST(self) -> None:
-        reply = self.server.answer(self.rfile.read(int(self.headers["content-length"])))
-        self.send_response(200)
-        self.send_header("content-type", "application/json")
-        self.end_headers()
-        self.wfile.write(json.dumps(reply).encode())
-
-    def log_message(self, format: str, *args: object) -> None:
-        pass
+        return reply | {"usage": {"prompt_tokens": tokens, "completion_tokens": 20}}
 
 
 def run(binary: Path, model: Model, root: Path) -> None:
@@ -112,18 +88,10 @@ def run(binary: Path, model: Model, root: Path) -> None:
     work.mkdir()
     rows = (f"it was calm at the station on day {day}\n" for day in range(model.turns + 2000))
     (work / "station.log").write_text("".join(rows))
-    environment = {
-        "PATH": os.environ["PATH"],
-        "HOME": str(root / "home"),
-        "CARAVAN_PROVIDER": "openai",
-        "CARAVAN_MODEL": "gpt-4o-mini",
-        "CARAVAN_BASE_URL": f"http://127.0.0.1:{model.server_port}/v1",
-        "CARAVAN_CONTEXT_WINDOW": str(WINDOW),
-    }
-    command = [str(binary), "agent", TASK, "--json", "--no-stream", "--max-turns", "0"]
+    environment = model.server.environment(root / "home") | {"CARAVAN_CONTEXT_WINDOW": str(WINDOW)}
+    command = [str(binary), "agent", TASK, "--json", "--max-turns", "0"]
     with subprocess.Popen(command, cwd=work, env=environment, stdout=subprocess.PIPE) as caravan:
         model.pid = caravan.pid
-        threading.Thread(target=model.serve_forever, daemon=True).start()
         output = caravan.communicate()[0].decode()
     if caravan.returncode != 0:
         sys.exit(f"the run failed after {len(model.samples)} turns: {output}")
@@ -150,18 +118,14 @@ def report(model: Model) -> bool:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    parser.add_argument("binary", type=Path, help="the caravan binary")
+    parser = common.parser(__doc__)
     parser.add_argument("--turns", type=int, default=2000, help="default: %(default)s")
     args = parser.parse_args()
     if args.turns < 2 * SPAN:
         parser.error(f"--turns must be at least {2 * SPAN}")
-    if not os.access(args.binary, os.X_OK):
-        parser.error(f"{args.binary} is not a program")
-    with Model(args.turns) as model, tempfile.TemporaryDirectory() as root:
-        run(args.binary.resolve(), model, Path(root))
+    model = Model(args.turns)
+    with tempfile.TemporaryDirectory() as root:
+        run(args.binary, model, Path(root))
     if not report(model):
         sys.exit("a target was missed")
 

@@ -7,53 +7,35 @@ Everything happens in a temporary directory, against a scripted model on loopbac
 a median, with a warm page cache.
 """
 
-import argparse
 import json
-import os
 import shutil
 import statistics
 import subprocess
 import tempfile
-import threading
 import time
 from collections.abc import Callable, Iterator
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
-from typing import Any
 
-Json = dict[str, Any]
+import common
+from common import Json
 
 COMPACT_EVERY = 400_000
 SESSIONS = 10_000
 FILES = 10_000
 
 
-class Model(ThreadingHTTPServer):
+class Model:
     """Makes the calls in `script`, then finishes."""
 
     def __init__(self) -> None:
-        super().__init__(("127.0.0.1", 0), Handler)
         self.script: list[tuple[str, Json]] = []
         self.arrivals: list[float] = []
+        self.server = common.Server(self.answer)
 
-
-class Handler(BaseHTTPRequestHandler):
-    server: Model
-
-    def do_POST(self) -> None:
-        self.server.arrivals.append(time.perf_counter())
-        self.rfile.read(int(self.headers["content-length"]))
-        name, arguments = self.server.script.pop(0) if self.server.script else ("finish", {})
-        function = {"name": name, "arguments": json.dumps(arguments)}
-        call = {"id": f"call_{time.time_ns()}", "type": "function", "function": function}
-        message = {"role": "assistant", "content": None, "tool_calls": [call]}
-        self.send_response(200)
-        self.send_header("content-type", "application/json")
-        self.end_headers()
-        self.wfile.write(json.dumps({"choices": [{"message": message}]}).encode())
-
-    def log_message(self, format: str, *args: object) -> None:
-        pass
+    def answer(self, _: bytes) -> Json:
+        self.arrivals.append(time.perf_counter())
+        name, arguments = self.script.pop(0) if self.script else ("finish", {})
+        return common.call(time.time_ns(), name, arguments)
 
 
 class Bench:
@@ -63,16 +45,7 @@ class Bench:
         self.home.mkdir()
         self.work.mkdir()
         self.model = Model()
-        threading.Thread(target=self.model.serve_forever, daemon=True).start()
-        self.env = {
-            "PATH": os.environ["PATH"],
-            "HOME": str(self.home),
-            "CARAVAN_PROVIDER": "openai",
-            "CARAVAN_MODEL": "gpt-4o-mini",
-            "CARAVAN_BASE_URL": f"http://127.0.0.1:{self.model.server_port}/v1",
-            "CARAVAN_STREAM": "false",
-            "CARAVAN_PERMISSIONS": "auto",
-        }
+        self.env = self.model.server.environment(self.home) | {"CARAVAN_PERMISSIONS": "auto"}
         self.caravan("agent", "Make the store")
         (self.sessions,) = (self.home / ".caravan/sessions").iterdir()
 
@@ -174,15 +147,12 @@ def figures(bench: Bench) -> Iterator[tuple[str, float]]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
-    )
-    parser.add_argument("binary", type=Path, help="the caravan to measure")
+    parser = common.parser(__doc__)
     parser.add_argument("--repeats", type=int, default=7, help="runs for each median")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as root:
         print("| Measure | ms |\n|---|---|")
-        for name, seconds in figures(Bench(args.binary.resolve(), Path(root), args.repeats)):
+        for name, seconds in figures(Bench(args.binary, Path(root), args.repeats)):
             print(f"| {name} | {seconds * 1000:.0f} |", flush=True)
 
 
