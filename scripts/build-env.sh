@@ -78,7 +78,7 @@ PYTHON
 # Installs wheels into DIRECTORY, whatever the user has told pip to do.
 caravan_pip_into() (
     export PIP_USER=0 PIP_REQUIRE_VIRTUALENV=0 PIP_ROOT_USER_ACTION=ignore PIP_DISABLE_PIP_VERSION_CHECK=1
-    caravan_pip install --quiet --no-cache-dir --only-binary :all: --target "$@" >&2
+    caravan_pip install --quiet --no-cache-dir --no-warn-conflicts --only-binary :all: --target "$@" >&2
 )
 
 # Installs the wheel PACKAGE, of which DIRECTORY is kept. It appears whole or not at all.
