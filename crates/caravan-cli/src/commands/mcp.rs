@@ -107,6 +107,10 @@ async fn act(args: &Args, flags: &Flags) -> anyhow::Result<bool> {
             Ok(health.is_sound())
         }
         _ if args.json => Err(Failure::config("--json goes with list and get"))?,
+        // Its servers are not known then, and one could be added twice.
+        _ if settings.ignores_config => {
+            Err(Failure::config("servers are kept in the config, and --no-config was given"))?
+        }
         Action::Add(new) if find(&new.name).is_ok() => {
             let name = &new.name;
             Err(Failure::config(format!("there is an MCP server {name} already; remove it first")))?

@@ -188,7 +188,9 @@ pub(crate) fn lines(question: &Question) -> Vec<String> {
 /// Saves rules in the config file of `settings`.
 pub(crate) fn rule_saver(settings: &Settings) -> SaveRule {
     let (path, allow) = (settings.config_path.clone(), Address::of(["allow"]));
+    let ignores_config = settings.ignores_config;
     Box::new(move |rule| {
+        anyhow::ensure!(!ignores_config, "--no-config was given");
         settings::edit(&path, |file| {
             let saved = file.contents().get(&allow).and_then(Value::as_array).cloned();
             file.set(&allow, &saved.into_iter().flatten().chain([rule.into()]).collect())

@@ -435,6 +435,16 @@ fn p_allows_a_prefix_for_the_session_and_s_saves_it() {
 }
 
 #[test]
+fn s_saves_nothing_in_a_config_that_is_ignored() {
+    let scene = Scene::configured("# mine\n");
+    let mut terminal = on_terminal(&scene, &["--no-config"], [escalated("touch ../outside/a")]);
+    answer(&mut terminal, "touch ../outside/a", "s");
+    assert_eq!(terminal.expect("this session only").wait(), 0);
+    assert!(scene.has("../outside/a"));
+    assert_eq!(crate::config::saved(&scene), "# mine\n");
+}
+
+#[test]
 fn k_and_w_grant_one_thing_and_keep_the_command_confined() {
     let scene = Scene::new(|home| home.file("../outside/d/f", ""));
     let (_listener, connect) = listener();

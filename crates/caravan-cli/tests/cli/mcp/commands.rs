@@ -19,6 +19,8 @@ fn a_server_is_tried_saved_shown_and_removed() {
     assert_eq!(home.read(CONFIG), before);
     holds(&add("plain").success().stdout, "with 10 tools");
     add("plain").exits(2).says("already");
+    let unseen = ["mcp", "add", "odd", "--no-config", "--no-probe", "--", "true"];
+    home.caravan(&unseen).exits(2).says("--no-config");
 
     let list = home.caravan(&["mcp", "list", "--json"]).exits(1).json();
     let states = [0, 1].map(|at| list["servers"][at]["state"].clone());
