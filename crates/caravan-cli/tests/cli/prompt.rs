@@ -251,6 +251,7 @@ fn skills_are_found_at_any_depth_in_any_case_and_a_bad_one_only_warns() {
     let home = home()
         .file("lib/z/SKILL.md", "# Last")
         .file("lib/a/deep/down/skill.MD", "# First")
+        .file("lib/empty/SKILL.md", "\n")
         .file("lib/open/SKILL.md", "---\nname: open")
         .file("lib/broken/SKILL.md", "---\ndescription: Fine.\nname: 'a' b\n---")
         .file("../outside/SKILL.md", "# Linked");
@@ -260,7 +261,7 @@ fn skills_are_found_at_any_depth_in_any_case_and_a_bad_one_only_warns() {
     let names = text.lines().filter_map(|line| Some(line.strip_prefix("- ")?.split_once(':')?.0));
     assert_eq!(names.collect::<Vec<_>>(), ["First", "Linked", "Last"]);
     let ran = ran.says("open/SKILL.md: its front matter has no closing").says("near `name: 'a' b`");
-    assert_eq!(ran.stderr.lines().count(), 2);
+    assert_eq!(ran.says("empty/SKILL.md: it has no name").stderr.lines().count(), 3);
 }
 
 #[test]

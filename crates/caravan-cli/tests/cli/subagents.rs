@@ -84,7 +84,7 @@ fn tasks_run_four_at_a_time_and_return_in_order_though_one_fails() {
     let [result] = scene.run(&[], [batch(&tasks)]);
 
     let answers: Vec<_> = result.split("[Subagent 'w']:\n").skip(1).map(str::trim).collect();
-    assert!(answers[1].starts_with("Failed: the task was not finished in 1 turns"), "{result}");
+    assert!(answers[1].starts_with("Failed: the task was not finished in 1 turn:"), "{result}");
     assert_eq!([answers[0], answers[2], answers[7]], ["did 1", "did 3", "did 8"]);
     assert_eq!(most.load(SeqCst), 4);
     assert!(scene.transcript().iter().any(|event| event["agent"] == "w#8"));

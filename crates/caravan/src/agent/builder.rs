@@ -118,6 +118,7 @@ impl Builder {
     pub fn build(self) -> Agent {
         let Self { model, policy, subagents, tools, hooks, approver, snapshots, config } = self;
         let tools = tools.unwrap_or_else(|| Live::from_iter([builtin::all()]));
+        let inherited = Arc::new(parking_lot::Mutex::new(config.clone()));
         let mut delegation = Toolset::default();
         if !subagents.is_empty() {
             let inheritance = Inheritance {
@@ -125,7 +126,7 @@ impl Builder {
                 tools: tools.clone(),
                 hooks: hooks.clone(),
                 approver: approver.clone(),
-                config: config.clone(),
+                config: inherited.clone(),
                 floor: Arc::default(),
             };
             delegation = delegation.with(Delegate { subagents, inheritance });
@@ -142,6 +143,7 @@ impl Builder {
             summarizer: Supervised::with(summarizer, hooks.clone()),
             tools,
             delegation,
+            inherited,
             dispatcher: Dispatcher { bench: Arc::new(bench), hooks, approver },
             snapshots,
             config,

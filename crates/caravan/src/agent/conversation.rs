@@ -37,6 +37,7 @@ impl Agent {
         let summarizer = config.compaction.summarizer.clone().unwrap_or_else(|| model.clone());
         self.summarizer.replace(summarizer);
         self.model.replace(model);
+        *self.inherited.lock() = config.clone();
         self.config = config;
     }
 

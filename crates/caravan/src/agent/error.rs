@@ -36,7 +36,7 @@ pub enum RunError {
         window: usize,
     },
     /// The turns ran out.
-    #[error("the task was not finished in {0} turns: raise max_turns, or continue the session")]
+    #[error("the task was not finished in {0} turn{s}: raise max_turns, or continue the session", s = if *.0 == 1 { "" } else { "s" })]
     OutOfTurns(u32),
     /// The model stopped while the verification command was still failing.
     #[error("the verification command did not pass:\n{0}")]

@@ -47,6 +47,8 @@ pub struct Agent {
     tools: Live<Toolset>,
     /// `delegate`, if it has subagents.
     delegation: Toolset,
+    /// The copy of `config` that its subagents start from.
+    inherited: Arc<parking_lot::Mutex<Config>>,
     dispatcher: Dispatcher,
     snapshots: Option<Arc<Snapshots>>,
     config: Config,

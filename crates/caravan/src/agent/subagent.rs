@@ -44,7 +44,7 @@ pub(super) struct Inheritance {
     pub(super) tools: Live<Toolset>,
     pub(super) hooks: Hooks,
     pub(super) approver: Option<Arc<dyn Approver>>,
-    pub(super) config: Config,
+    pub(super) config: Arc<parking_lot::Mutex<Config>>,
     /// Held by the subagent whose question the user is looking at.
     pub(super) floor: Arc<tokio::sync::Mutex<()>>,
 }
@@ -83,7 +83,7 @@ impl Subagent {
     }
 
     fn agent(&self, label: &str, from: &Inheritance) -> Agent {
-        let mut config = from.config.clone();
+        let mut config = from.config.lock().clone();
         config.max_turns = self.max_turns.unwrap_or(config.max_turns);
         // The parent's budget comes with its events.
         config.limits = Limits::default();

@@ -113,8 +113,12 @@ fn row(file: &str, path: &Path) -> Result<String, String> {
             .collect::<Vec<_>>()
             .join(" ")
     };
-    let name = front.get("name").or_else(heading).or_else(folder).unwrap_or_default();
+    let name = front.get("name").or_else(heading);
     let description = front.get("description").unwrap_or_else(|| one_line(&paragraph()));
+    if name.is_none() && description.is_empty() {
+        return Err("it has no name, description or text".into());
+    }
+    let name = name.or_else(folder).unwrap_or_default();
     let extras: String = ["tags", "version"]
         .iter()
         .filter_map(|key| Some(format!("; {key}: {}", front.get(key)?)))

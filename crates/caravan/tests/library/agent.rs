@@ -182,3 +182,17 @@ async fn the_subagent_of_a_chat_is_told_to_finish_and_not_to_address_the_user() 
     agent.ask("What is 2 + 2?").await.unwrap();
     assert!(worker.requests()[0].system.contains("call finish with the answer"));
 }
+
+#[tokio::test]
+async fn a_new_config_reaches_the_subagents() {
+    let worker = Arc::new(Scripted::new().say("Hm.").finish("4"));
+    let lead = Arc::new(Scripted::new().call("delegate", json!({"task": "Add."})).say("4"));
+    let builder = Agent::bare(lead.clone()).unwrap();
+    let mut agent = builder.subagents([Subagent::new("worker", worker.clone())]).build();
+    let mut config = caravan::agent::Config::default();
+    config.continue_prompt = "Go on, please.".into();
+    agent.reconfigure(lead, config);
+    agent.ask("What is 2 + 2?").await.unwrap();
+    let seen = contents(&worker.requests().pop().unwrap().messages);
+    assert!(seen.last().unwrap().contains("Go on, please."), "{seen:?}");
+}

@@ -7,6 +7,7 @@ use crate::failure::Failure;
 use crate::host::model::Target;
 use crate::host::rig::Goal;
 use crate::repl::Repl;
+use crate::terminal::brief::counted;
 use crate::terminal::wrap::wrap;
 use crate::terminal::{self, brief, live, outln};
 
@@ -119,8 +120,11 @@ pub(super) async fn status(repl: &mut Repl) -> Done {
         (
             "tokens",
             format!(
-                "{} in ({} cached), {} out, in {} turns",
-                usage.prompt_tokens, usage.cached_tokens, usage.completion_tokens, status.turns
+                "{} in ({} cached), {} out, in {}",
+                usage.prompt_tokens,
+                usage.cached_tokens,
+                usage.completion_tokens,
+                counted(status.turns as usize, "turn")
             ),
         ),
         ("transcript", repl.record.transcript.as_deref().map_or("none".into(), abbreviated)),
