@@ -225,7 +225,7 @@ impl<'a> Hub<'a> {
 
     async fn get(&self, start: &Url, offset: u64) -> Result<Response, Failure> {
         let mut url = start.clone();
-        for _ in 0..MAX_REDIRECTS {
+        for _ in 0..=MAX_REDIRECTS {
             let mut request = self.client.get(url.clone());
             if offset > 0 {
                 request = request.header(RANGE, format!("bytes={offset}-"));

@@ -48,6 +48,13 @@ fn variable(name: &str) -> Option<PathBuf> {
     env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
 }
 
+fn check_memory(model: &str, needed: u64) -> Result<()> {
+    match host::memory().filter(|&available| available < needed) {
+        Some(available) => Err(Error::NoMemory { model: model.into(), needed, available }),
+        None => Ok(()),
+    }
+}
+
 impl Store {
     /// A store in `dir`: by default `caravan` under `HF_HOME`, else under the user's cache directory.
     pub fn new(dir: Option<PathBuf>) -> Result<Self> {
@@ -89,16 +96,11 @@ impl Store {
     pub fn candidates(&self, name: Option<&str>) -> Result<Vec<String>> {
         let check = |name: &str, needed: u64| {
             let Name::Hub(source) = Name::parse(name)? else { return Ok(name.to_owned()) };
-            let model = name.to_owned();
-            match host::memory() {
-                Some(available) if available < needed => {
-                    Err(Error::NoMemory { model, needed, available })
-                }
-                _ if self.offline && self.hub_snapshot(&source).is_none() => {
-                    Err(Error::Offline { model, cache: self.dir.clone() })
-                }
-                _ => Ok(model),
+            check_memory(name, needed)?;
+            if self.offline && self.hub_snapshot(&source).is_none() {
+                return Err(Error::Offline { model: name.into(), cache: self.dir.clone() });
             }
+            Ok(name.to_owned())
         };
         let rungs = name.map_or(LADDER.to_vec(), |name| vec![(name, 0)]);
         let mut checked: Vec<_> = rungs.iter().map(|&(name, needed)| check(name, needed)).collect();
@@ -149,15 +151,9 @@ impl Store {
             }
             return Ok(model);
         }
-        let attempt = |(name, needed): (&str, u64)| match host::memory() {
-            Some(available) if available < needed => {
-                Err(Error::NoMemory { model: name.into(), needed, available })
-            }
-            _ => self.named(name, task),
-        };
-        for rung in LADDER {
-            let reason = match attempt(rung) {
-                result if rung.0 == last => return result,
+        for (name, needed) in LADDER {
+            let reason = match check_memory(name, needed).and_then(|()| self.named(name, task)) {
+                result if name == last => return result,
                 Err(Error::Refused { status, .. }) => {
                     format!("the hub does not serve it (HTTP {status})")
                 }
@@ -170,7 +166,7 @@ impl Store {
                 // A passing fault must not settle on a weaker model for good.
                 result => return result,
             };
-            task.notice(format!("Passing over {}: {reason}", rung.0));
+            task.notice(format!("Passing over {name}: {reason}"));
         }
         unreachable!("the last rung returns")
     }

@@ -1,4 +1,4 @@
-//! Cutting text to size, always between characters.
+//! Judging text, and cutting it to size, always between characters.
 
 use std::borrow::Cow;
 
@@ -55,4 +55,10 @@ fn quarter_tokens(byte: u8) -> usize {
         b'a'..=b'z' | b' ' => 1,
         _ => 2,
     }
+}
+
+/// Whether a shell takes `name` as that of a variable.
+pub(crate) fn is_variable(name: &str) -> bool {
+    name.starts_with(|c: char| !c.is_ascii_digit())
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
 }

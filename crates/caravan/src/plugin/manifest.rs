@@ -7,7 +7,7 @@ use std::num::NonZeroU16;
 
 use serde::{Deserialize, Serialize};
 
-use crate::message::json;
+use crate::message::{json, text};
 use crate::policy::Right;
 
 const KINDS: [&str; 5] = ["tool", "model", "policy", "memory", "sandbox"];
@@ -218,7 +218,7 @@ impl Manifest {
                 "a host is empty",
             ),
             (
-                permissions.env.iter().all(|name| is_variable(name)),
+                permissions.env.iter().all(|name| text::is_variable(name)),
                 "env must hold names of variables",
             ),
             (
@@ -241,11 +241,6 @@ impl Manifest {
 fn is_label(label: &str) -> bool {
     let is_word = label.chars().all(|c| matches!(c, 'a'..='z' | '0'..='9' | '-'));
     is_word && !label.is_empty() && label.trim_matches('-') == label
-}
-
-fn is_variable(name: &str) -> bool {
-    name.starts_with(|c: char| !c.is_ascii_digit())
-        && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
 }
 
 fn stays_down(path: &str) -> bool {

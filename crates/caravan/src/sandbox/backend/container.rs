@@ -12,6 +12,7 @@ use std::process::Command;
 use super::explain::{self, Walls};
 use super::view::{self, Access};
 use super::{devices, environment, find_program, trial};
+use crate::message::text;
 use crate::sandbox::watchdog::is_needed_by_engines;
 use crate::sandbox::{Confinement, Exec, Launch, Sandbox};
 
@@ -196,7 +197,7 @@ fn start_script(exec: &Exec, confinement: &Confinement) -> io::Result<Vec<u8>> {
     let mut env = environment::confined(&exec, confinement);
     env.entry("HOME".into()).or_insert_with(|| confinement.temp.clone().into());
     for (name, value) in &env {
-        if let Some(name) = name.to_str().filter(|name| is_shell_name(name)) {
+        if let Some(name) = name.to_str().filter(|name| text::is_variable(name)) {
             line(&format!("export {name}="), value, "")?;
         }
     }
@@ -216,9 +217,4 @@ fn names_host_paths(name: &OsStr, value: &OsStr, confinement: &Confinement) -> b
         path.starts_with(&confinement.workspace) || confinement.is_in_writable_tree(path);
     (name == "PATH" || (path.is_absolute() && !is_mounted))
         && std::env::var_os(name).is_some_and(|ours| ours == value)
-}
-
-fn is_shell_name(name: &str) -> bool {
-    name.starts_with(|c: char| !c.is_ascii_digit())
-        && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
 }
