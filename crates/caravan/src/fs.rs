@@ -97,6 +97,22 @@ impl Entry {
     }
 }
 
+/// Opens one resolved file after another as [`Entry`] does, finding a directory once for all in a row.
+#[derive(Default)]
+pub(crate) struct Opener(Option<(PathBuf, Entry)>);
+
+impl Opener {
+    pub(crate) fn open(&mut self, resolved: PathBuf) -> io::Result<File> {
+        let entry = match (self.0.take(), resolved.file_name()) {
+            (Some((last, entry)), Some(name)) if last.parent() == resolved.parent() => {
+                Entry { name: name.to_owned(), ..entry }
+            }
+            _ => Entry::find(&resolved, Parents::MustExist)?,
+        };
+        self.0.insert((resolved, entry)).1.open()
+    }
+}
+
 /// Opens a resolved directory without following any symlink.
 pub(crate) fn open_dir(resolved: &Path, parents: Parents) -> io::Result<OwnedFd> {
     // Unlike reading a directory, passing through it needs only its execute bit.

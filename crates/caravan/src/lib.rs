@@ -28,6 +28,9 @@ pub mod chain;
 pub mod context;
 #[doc(hidden)]
 pub mod fs;
+#[cfg(test)]
+mod fuzz;
+mod ignores;
 mod live;
 pub mod memory;
 pub mod message;

@@ -189,3 +189,11 @@ fn a_corrupt_model_file_is_named() {
         fails(ran, 1, "ERR_PROVIDER", "broken.gguf");
     }
 }
+
+#[test]
+fn a_certificate_file_that_never_ends_is_refused() {
+    let server = Server::script([]);
+    let url = server.url().replace("http:", "https:");
+    let home = Home::new(&server).env("CARAVAN_BASE_URL", &url).env("SSL_CERT_FILE", "/dev/zero");
+    assert_ne!(home.caravan(&RUN).says("not a regular file").code, Some(0));
+}

@@ -311,6 +311,30 @@ fn grep_finds_lines_and_says_what_it_left_out() {
 }
 
 #[test]
+fn grep_heeds_ignore_files_at_every_level_and_passes_over_one_that_never_ends() {
+    let scene = Scene::new(|home| {
+        let files = ["a/in.log", "a/out.log", "a/out.txt", "b/in.txt", "b/out.log", "c/out.txt"];
+        let home = home.file(".gitignore", "*.log\n/c/\n").file("a/.ignore", "*.txt\n!in.log\n");
+        files.into_iter().fold(home, |home, name| home.file(name, "needle"))
+    });
+    let names = |path, glob| {
+        grep(json!({"pattern": "needle", "path": path, "glob": glob, "files_only": true}))
+    };
+    let [_, all, below, asked] = scene.run(
+        &[],
+        [bash("mkfifo .ignore b/.gitignore"), names(".", ""), names("b", ""), names("b", "*.log")],
+    );
+    assert_eq!([all, below, asked], ["a/in.log\nb/in.txt", "b/in.txt", "b/out.log"]);
+}
+
+#[test]
+fn grep_names_its_limit_on_a_line() {
+    let scene = Scene::new(|home| home.file("line", vec![b'x'; 64_000_001]));
+    let [result] = scene.run(&[], [grep(json!({"pattern": "y", "path": "line"}))]);
+    holds(&result, "a line is over the limit of 64 MB");
+}
+
+#[test]
 fn ls_sorts_and_is_bounded() {
     let scene = Scene::new(|home| {
         let home = home.file("b\nd fake", "").file(".a", "");

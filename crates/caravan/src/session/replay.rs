@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
+use std::num::Saturating;
 use std::ops::ControlFlow;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
@@ -30,7 +31,7 @@ pub(super) enum Tail {
 /// Follows the chain of parents from the last record to the last compaction, or to the start.
 pub(super) fn history(segments: &[PathBuf]) -> Result<(History, Tail), SessionError> {
     let mut chain: Vec<Record> = Vec::new();
-    let mut damaged = 0;
+    let mut damaged = Saturating(0_u64);
     let tail = visit_backwards(segments, |record| {
         match (record, chain.last()) {
             // Only the end of the chain can lose a record without leaving a gap in `seq`.
@@ -54,7 +55,7 @@ pub(super) fn history(segments: &[PathBuf]) -> Result<(History, Tail), SessionEr
     damaged += lost_start.map_or(0, |first| first.seq.saturating_sub(1));
 
     let mut history = History::default();
-    history.damaged = usize::try_from(damaged).unwrap_or(usize::MAX);
+    history.damaged = usize::try_from(damaged.0).unwrap_or(usize::MAX);
     chain.into_iter().rev().for_each(|record| history.apply(record));
     Ok((history, tail))
 }

@@ -4,12 +4,14 @@ use std::fs;
 use std::sync::Barrier;
 
 use proptest::prelude::*;
-use proptest::test_runner::{Config, RngSeed};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use super::*;
+use crate::fuzz;
 use crate::message::{ErrorCode, Role, ToolCall};
+
+const LOG: &str = include_str!("../../../caravan-cli/tests/fixtures/session-v1/events.jsonl");
 
 fn store() -> (TempDir, Store) {
     let root = TempDir::new().unwrap();
@@ -203,7 +205,22 @@ fn any_message() -> impl Strategy<Value = Value> {
 }
 
 proptest! {
-    #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+    #![proptest_config(fuzz::config())]
+
+    #[test]
+    fn mutated_logs_are_refused_untouched_or_take_more(bytes in fuzz::mutated(&[LOG])) {
+        let (_root, store) = store();
+        let log = saved(&store, [said("replaced")]);
+        fs::write(&log, &bytes).unwrap();
+        if let Ok(mut session) = store.open("s") {
+            session.mend().unwrap();
+            session.append(said("next")).unwrap();
+            let history = store.read("s").unwrap();
+            prop_assert_eq!(history.messages(), session.messages());
+        } else {
+            prop_assert_eq!(fs::read(&log).unwrap(), bytes);
+        }
+    }
 
     #[test]
     fn any_checkpoint_loads_as_a_valid_history_and_survives_export(

@@ -233,6 +233,9 @@ fn checked(text: &str) -> Result<Value, Fault> {
 }
 
 #[cfg(test)]
+mod fuzz;
+
+#[cfg(test)]
 mod tests {
     use super::*;
 

@@ -80,6 +80,10 @@ impl Fault {
         Self { cause, text: text.into(), status: None, wait: None }
     }
 
+    pub(super) fn broken_off(reason: &str) -> Self {
+        Self::new(Cause::Down, format!("the server broke off its reply: {reason}"))
+    }
+
     pub(super) fn cut() -> Self {
         Self::new(Cause::Down, "the reply was cut off before its end")
     }

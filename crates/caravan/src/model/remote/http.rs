@@ -5,10 +5,10 @@
 
 use std::error::Error;
 use std::time::Duration;
-use std::{env, fs, io, iter};
+use std::{env, io, iter};
 
 use futures_util::stream::BoxStream;
-use futures_util::{StreamExt, TryStreamExt};
+use futures_util::{Stream, StreamExt, TryStreamExt};
 use reqwest::redirect::Policy;
 use reqwest::{Certificate, Client, ClientBuilder, Response, StatusCode, Url};
 use serde_json::Value;
@@ -16,6 +16,7 @@ use tokio_util::codec::{AnyDelimiterCodec, AnyDelimiterCodecError, FramedRead};
 use tokio_util::io::StreamReader;
 
 use super::fault::{Cause, Fault};
+use crate::fs;
 use crate::message::json::{MAX_DEPTH, depth};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -23,6 +24,7 @@ const MAX_REDIRECTS: usize = 5;
 /// A stream spends some 250 bytes on each token.
 const MAX_REPLY_BYTES: usize = 64 << 20;
 const MAX_DOCUMENT_BYTES: usize = 8 << 20;
+const MAX_BUNDLE_BYTES: u64 = 16 << 20;
 
 /// Where Linux distributions keep their roots.
 const SYSTEM_BUNDLES: &[&str] = &[
@@ -83,7 +85,7 @@ pub(crate) fn client_builder(url: &Url, tls: Tls) -> Result<ClientBuilder, Strin
 /// The verifier takes `SSL_CERT_FILE` in place of the system's roots; we want both.
 fn extra_roots() -> Result<Vec<Certificate>, Fault> {
     let read = |path: &std::path::Path| -> Result<_, Box<dyn Error>> {
-        Ok(Certificate::from_pem_bundle(&fs::read(path)?)?)
+        Ok(Certificate::from_pem_bundle(&fs::read_capped(path, MAX_BUNDLE_BYTES)?)?)
     };
     if let Some(path) = env::var_os("SSL_CERT_FILE").filter(|path| !path.is_empty()) {
         let problem = match read(path.as_ref()) {
@@ -162,7 +164,14 @@ pub(super) struct Body {
 
 impl Body {
     pub(super) fn new(response: Response, patience: Duration) -> Self {
-        let bytes = StreamReader::new(response.bytes_stream().map_err(io::Error::other));
+        Self::of(response.bytes_stream().map_err(io::Error::other), patience)
+    }
+
+    pub(super) fn of(
+        pieces: impl Stream<Item = io::Result<bytes::Bytes>> + Send + 'static,
+        patience: Duration,
+    ) -> Self {
+        let bytes = StreamReader::new(pieces);
         let codec = AnyDelimiterCodec::new_with_max_length(vec![b'\n'], vec![], MAX_DOCUMENT_BYTES);
         Self { lines: FramedRead::new(bytes, codec).boxed(), peeked: None, read: 0, patience }
     }

@@ -30,7 +30,6 @@ mod patch;
 mod plan;
 mod records;
 mod restore;
-mod rules;
 mod runs;
 mod scan;
 mod sweep;

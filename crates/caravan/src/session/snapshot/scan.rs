@@ -12,8 +12,8 @@ use std::time::Instant;
 
 use super::blobs::{self, Blobs, PutError};
 use super::manifest::{Contents, Kind, Manifest, Name, Node, SECOND, Stat, Time, time_of};
-use super::rules::{self, Rules};
 use super::{Limits, SnapshotError, Uncovered};
+use crate::ignores::{self, Rules};
 
 /// A file changed this recently may change again and keep its times: some file systems count in
 /// whole seconds, and the workspace's clock may not be the store's.
@@ -148,7 +148,9 @@ impl Scan<'_> {
         let names: Vec<_> = entries.iter().map(DirEntry::file_name).collect();
         if dir.in_git().is_some() {
             *rules = Rules::default();
-        } else if names.iter().any(|name| name == ".git" || rules::FILES.iter().any(|f| name == *f))
+        } else if names
+            .iter()
+            .any(|name| name == ".git" || ignores::FILES.iter().any(|f| name == *f))
         {
             *rules = std::mem::take(rules).inside(&path);
         }
@@ -163,7 +165,8 @@ impl Scan<'_> {
             let is_ignored = || {
                 !rules.is_empty()
                     && file_name != ".git"
-                    && !(guards_ignore_files && rules::FILES.iter().any(|file| file_name == *file))
+                    && !(guards_ignore_files
+                        && ignores::FILES.iter().any(|file| file_name == *file))
                     && rules
                         .ignore(&entry.path(), entry.file_type().is_ok_and(|kind| kind.is_dir()))
             };

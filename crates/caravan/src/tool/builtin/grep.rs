@@ -2,6 +2,7 @@
 
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use bstr::ByteSlice;
 use grep_matcher::Matcher;
@@ -13,7 +14,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use tokio_util::sync::CancellationToken;
 
-use crate::fs::{Entry, Parents};
+use crate::fs::Opener;
+use crate::ignores::Trail;
 use crate::message::Secrets;
 use crate::tool::context::abandonable;
 use crate::tool::{Access, Context, Output, Spec, Tool, ToolError};
@@ -107,13 +109,19 @@ fn search(args: &Args, cx: &Context, cancel: &CancellationToken) -> Result<Outpu
         more: false,
     };
     let (mut searched, mut problem) = (0, None);
-    for path in files(root, args, args.include_ignored, cx)?.take_while(|_| !cancel.is_cancelled())
-    {
+    let trail = (!args.include_ignored).then(|| Arc::new(Trail::new(root)));
+    let mut opener = Opener::default();
+    for path in files(root, args, trail.clone(), cx)?.take_while(|_| !cancel.is_cancelled()) {
         hits.name = cx.bench.policy.workspace().relative(&path).display().to_string();
-        let file = Entry::find(&path, Parents::MustExist).and_then(|entry| entry.open());
+        let file = opener.open(path);
         if let Err(error) = file.and_then(|file| searcher.search_file(&matcher, &file, &mut hits)) {
             problem.get_or_insert_with(|| {
-                format!("[some files could not be searched, such as {}: {error}]", hits.name)
+                // The searcher's own error is that it reached its heap limit.
+                let cause = match error.kind() {
+                    io::ErrorKind::Other => "a line is over the limit of 64 MB".to_owned(),
+                    _ => error.to_string(),
+                };
+                format!("[some files could not be searched, such as {}: {cause}]", hits.name)
             });
         }
         searched += 1;
@@ -125,8 +133,7 @@ fn search(args: &Args, cx: &Context, cancel: &CancellationToken) -> Result<Outpu
         }
     }
     if hits.lines.is_empty() {
-        let skipped = !args.include_ignored && files(root, args, true, cx)?.nth(searched).is_some();
-        let hint = if skipped {
+        let hint = if trail.is_some_and(|trail| trail.has_skipped()) {
             " Ignored files, which logs often are, were skipped: set include_ignored to search them."
         } else {
             ""
@@ -141,20 +148,24 @@ fn search(args: &Args, cx: &Context, cancel: &CancellationToken) -> Result<Outpu
 fn files(
     root: &Path,
     args: &Args,
-    include_ignored: bool,
+    trail: Option<Arc<Trail>>,
     cx: &Context,
 ) -> Result<impl Iterator<Item = PathBuf>, ToolError> {
     let mut only = OverrideBuilder::new(root);
     if let Some(glob) = args.glob.as_ref().filter(|glob| !glob.is_empty()) {
         only.add(glob).map_err(ToolError::new)?;
     }
+    let only = only.build().map_err(ToolError::new)?;
     let bench = cx.bench.clone();
     let walk = WalkBuilder::new(root)
-        .standard_filters(!include_ignored)
-        .hidden(false)
-        .require_git(false)
-        .overrides(only.build().map_err(ToolError::new)?)
-        .filter_entry(move |entry| entry.file_name() != ".git" && !bench.policy.hides(entry.path()))
+        .standard_filters(false)
+        .overrides(only.clone())
+        .filter_entry(move |entry| {
+            let is_named = || only.matched(entry.path(), false).is_whitelist();
+            entry.file_name() != ".git"
+                && !bench.policy.hides(entry.path())
+                && trail.as_ref().is_none_or(|trail| trail.admits(entry, is_named()))
+        })
         .sort_by_file_name(Ord::cmp)
         .build();
     Ok(walk

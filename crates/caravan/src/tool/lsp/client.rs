@@ -16,6 +16,7 @@ use serde_json::{Value, json};
 use super::Language;
 use super::connection::{Connection, Heard, silent};
 use super::source::Source;
+use crate::ignores::Trail;
 use crate::policy::Mode;
 use crate::sandbox::{Exec, Launch};
 use crate::tool::context::blocking;
@@ -309,7 +310,13 @@ fn launch(language: &Language, root: &Path, bench: &Bench) -> io::Result<Launch>
 
 /// When each of the project's files in this language was written. It blocks.
 fn stamps(language: &Language, root: &Path) -> Stamps {
-    let walk = WalkBuilder::new(root).require_git(false).sort_by_file_name(Ord::cmp).build();
+    let trail = Trail::new(root);
+    let walk = WalkBuilder::new(root)
+        .standard_filters(false)
+        .hidden(true)
+        .filter_entry(move |entry| trail.admits(entry, false))
+        .sort_by_file_name(Ord::cmp)
+        .build();
     let paths = walk.flatten().take(MAX_WATCHED).map(ignore::DirEntry::into_path);
     let stamp = |path: PathBuf| {
         let found = path.metadata().ok()?;

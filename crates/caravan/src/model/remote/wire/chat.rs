@@ -10,7 +10,7 @@ use super::{Draft, Prompt, Wire, count, effort_name, function, items, set, text,
 use crate::message::{Image, Message, Role, ToolCall, Usage};
 use crate::model::remote::Endpoint;
 use crate::model::remote::concession::Concession;
-use crate::model::remote::fault::{Cause, Fault};
+use crate::model::remote::fault::Fault;
 use crate::model::remote::registry::Controls;
 use crate::model::{Effort, Stop, Thinking};
 
@@ -314,10 +314,7 @@ fn read_ending(chunk: &Value, draft: &mut Draft) -> Result<(), Fault> {
         "length" | "model_length" => Some(Stop::Length),
         "content_filter" => Some(Stop::Filtered),
         reason @ ("error" | "abort" | "insufficient_system_resource") => {
-            return Err(Fault::new(
-                Cause::Down,
-                format!("the server broke off its reply: {reason}"),
-            ));
+            return Err(Fault::broken_off(reason));
         }
         _ => Some(Stop::Complete),
     };

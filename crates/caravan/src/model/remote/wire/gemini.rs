@@ -87,10 +87,7 @@ impl Wire for Gemini {
             "MAX_TOKENS" => Some(Stop::Length),
             // Another sample mostly comes out right.
             reason @ ("MALFORMED_FUNCTION_CALL" | "UNEXPECTED_TOOL_CALL" | "OTHER") => {
-                return Err(Fault::new(
-                    Cause::Down,
-                    format!("the server broke off its reply: {reason}"),
-                ));
+                return Err(Fault::broken_off(reason));
             }
             _ => Some(Stop::Filtered),
         };
