@@ -1,10 +1,11 @@
 """What the benchmarks share: a scripted model on loopback, an environment that uses it, and arguments."""
 
 import argparse
+import contextlib
 import json
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import Any
@@ -13,11 +14,11 @@ Json = dict[str, Any]
 
 
 class Server(ThreadingHTTPServer):
-    """Gives each chat completions request what `answer` makes of its body."""
+    """Gives each chat completions request what `answer` makes of its body: JSON, or raw pieces."""
 
     request_queue_size = 1024
 
-    def __init__(self, answer: Callable[[bytes], Json]) -> None:
+    def __init__(self, answer: Callable[[bytes], Json | Iterable[bytes]]) -> None:
         super().__init__(("127.0.0.1", 0), Handler)
         self.answer = answer
         threading.Thread(target=self.serve_forever, daemon=True).start()
@@ -41,8 +42,15 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_POST(self) -> None:
         request = self.rfile.read(int(self.headers["content-length"]))
-        body = json.dumps(self.server.answer(request)).encode()
+        answer = self.server.answer(request)
         self.send_response(200)
+        if not isinstance(answer, dict):
+            self.send_header("connection", "close")
+            self.end_headers()
+            with contextlib.suppress(ConnectionError):
+                self.wfile.writelines(answer)
+            return
+        body = json.dumps(answer).encode()
         self.send_header("content-type", "application/json")
         self.send_header("content-length", str(len(body)))
         self.end_headers()
