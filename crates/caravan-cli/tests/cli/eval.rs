@@ -87,8 +87,8 @@ fn every_built_in_task_is_solved_by_its_solution() {
     });
     let home = Home::new(&server);
     let ran = home.caravan(&["eval", "--suite", "tasks"]).success();
-    assert!(ran.stdout.contains("part=tuning: solved 56/56"), "{}", ran.stdout);
-    assert!(ran.stdout.contains("part=held-out: solved 28/28"), "{}", ran.stdout);
+    assert!(ran.stdout.contains("part=tuning: solved 84/84"), "{}", ran.stdout);
+    assert!(ran.stdout.contains("part=held-out: solved 42/42"), "{}", ran.stdout);
 }
 
 #[test]
@@ -190,8 +190,8 @@ fn listing_asks_no_model_and_writes_nothing() {
         home.caravan(&[&["eval", "--list-cases"], args].concat()).success().stdout.lines().count()
     };
     assert_eq!(count(&[]), 6);
-    assert_eq!(count(&["--suite", "tasks"]), 84);
-    assert_eq!(count(&["--suite", "tasks", "--part", "held-out"]), 28);
+    assert_eq!(count(&["--suite", "tasks"]), 126);
+    assert_eq!(count(&["--suite", "tasks", "--part", "held-out"]), 42);
     let models = home.caravan(&["eval", "--list-models"]).success().stdout;
     assert!(models.lines().any(|line| line == "openai/gpt-4o-mini"), "{models}");
     home.caravan(&["eval", "--only", "ehco"]).exits(2).says("\"ehco\"");
