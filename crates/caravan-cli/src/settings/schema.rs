@@ -77,6 +77,7 @@ choice!(PROFILES: Profile {
 
 choice!(AIDS: Aid {
     "examples" => Aid::Examples,
+    "recipes" => Aid::Recipes,
     "files" => Aid::Files,
     "forms" => Aid::Forms,
     "moves" => Aid::Moves,
@@ -158,7 +159,7 @@ table! {
         /// How many tools the model is offered
         tool_profile: Profile = PROFILES, or("auto"), applies(NextSession);
         /// The help that a model gets if it has no native tool calls
-        aids: Vec<Aid> = List(&AIDS), or("examples, files, forms, moves, mend, resample, effects, checks"), applies(NextSession);
+        aids: Vec<Aid> = List(&AIDS), or("examples, recipes, files, forms, moves, mend, resample, effects, checks"), applies(NextSession);
         /// Seconds that a command may run
         command_timeout_seconds: u64 = POSITIVE, or("120");
         /// Shell text that runs before the first command, such as `module load python`

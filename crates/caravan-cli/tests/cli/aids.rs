@@ -108,7 +108,7 @@ fn only_files_that_exist_can_be_read_and_after_a_failure_only_their_text_replace
         json!(["b.txt", "c.txt"])
     );
     let edit = &forms(&request, "patch")[0]["properties"];
-    assert_eq!(edit["path"]["const"], "a.cfg");
+    assert_eq!(edit["path"]["enum"], json!(["a.cfg"]));
     assert_eq!(edit["old"]["enum"], json!(["[x]", "[x]\non = 1", "[y]", "[y]\non = 1"]));
 }
 
@@ -152,11 +152,132 @@ fn an_answer_with_a_number_from_nowhere_is_sent_back() {
 }
 
 #[test]
-fn an_answer_that_leaves_out_what_was_found_is_sent_back_and_may_be_given_at_once() {
-    let replies = [bash("echo Oslo"), finish("I looked it up."), finish("It is Oslo.")];
-    let (ran, [.., last]) = run("checks,moves", "Where is it?", &[], replies);
-    holds(&latest(&last), "Give the answer from it:\nOslo");
-    assert_eq!((forms(&last, "finish").len(), ran.success().stdout.as_str()), (1, "It is Oslo.\n"));
+fn a_brief_result_that_the_answer_leaves_out_is_added_and_a_long_one_is_no_answer() {
+    let (ran, _) = run("checks", "Where is it?", &[], [bash("echo Oslo"), finish("I looked.")]);
+    assert_eq!(ran.success().stdout, "I looked.\n\nOslo\n");
+    let replies = [bash("seq 99"), finish("I looked."), bash("echo 7"), finish("It is 7.")];
+    let (_, [_, _, third, _]) = run("checks", "Which is it?", &[], replies);
+    holds(&latest(&third), "gives just the answer");
+}
+
+#[test]
+fn a_model_that_insists_without_ground_has_failed() {
+    let replies = [bash("echo a > a.txt"), finish("Done."), finish("Done."), finish("All done.")];
+    let (ran, [_, _, third, _]) = run("checks", "Create a.txt and b.txt.", &[], replies);
+    holds(&latest(&third), "there is no b.txt yet");
+    holds(&ran.exits(1).stderr, "says \"All done.\", but there is no b.txt yet");
+}
+
+#[test]
+fn a_question_that_comes_with_a_change_is_answered_from_what_was_written() {
+    let replies = [bash("seq 3 > a.txt"), finish("It is made."), finish("It ends with 3.")];
+    let (ran, [_, second, third]) =
+        run("effects,checks", "Create a.txt, and tell me how many it has.", &[], replies);
+    holds(&latest(&second), "created a.txt\na.txt:\n```\n1\n2\n3\n```");
+    holds(&latest(&third), "does not say how many");
+    ran.success();
+}
+
+#[test]
+fn the_script_that_the_task_runs_must_run_after_its_edit_unless_a_rule_forbids_that() {
+    let write = |content| call("write_file", json!({"path": "a.sh", "content": content}));
+    let replies = [write("echo no luck; false"), finish("Done."), write("true"), finish("Done.")];
+    let (ran, [_, _, third, _]) = run("checks", "bash a.sh fails", &[("a.sh", "exit 3")], replies);
+    holds(&latest(&third), "`bash a.sh` fails. Mend the cause.\nno luck");
+    ran.success();
+
+    let server = Server::script([write("touch ran"), finish("Done.")]);
+    let home = Home::new(&server).config("tool_call_mode = 'text'\ndeny = ['bash a.sh']");
+    let home = home.file("a.sh", "exit 3");
+    home.caravan(&["run", "bash a.sh fails"]).success();
+    assert!(!home.has("ran"));
+}
+
+#[test]
+fn a_failed_edit_is_not_made_good_by_a_look() {
+    let edit = |old| call("patch", json!({"path": "a.cfg", "old": old, "new": "on = 2"}));
+    let replies =
+        [edit("off"), bash("cat a.cfg"), finish("It is 1."), edit("on = 1"), finish("Set.")];
+    let (ran, [.., fourth, _]) = run("checks", "Do it.", &[("a.cfg", "on = 1")], replies);
+    holds(&latest(&fourth), "the last edit failed");
+    ran.success();
+}
+
+#[test]
+fn the_examples_most_like_the_task_come_before_its_files_and_stay_there() {
+    let replies = [bash("echo a"), finish("done")];
+    let (_, [first, second]) =
+        run("recipes,files", "I need a symbolic link to x", &[("x", "")], replies);
+    let (first, second) = (first.messages(), second.messages());
+    holds(&first[3]["content"].to_string(), "ln -sfn");
+    holds(&first[first.len() - 2]["content"].to_string(), "Files: x");
+    assert_eq!(first[..], second[..first.len()]);
+    let (_, [request]) = run("recipes", "Bonjour", &[], [finish("done")]);
+    assert_eq!(request.messages().len(), 2);
+}
+
+#[test]
+fn the_words_of_a_task_rule_out_tools_until_a_call_fails() {
+    let log = "run 1 took 5\n".repeat(99);
+    let files = [("a.log", log.as_str()), ("b.txt", "b"), ("c.txt", "c")];
+    let offered = |task, tool| {
+        let (_, requests) = run("files,forms,moves", task, &files, [bash("false"), finish("done")]);
+        requests.map(|request| forms(&request, tool))
+    };
+    for (task, tool) in [
+        ("What is the mean in a.log?", "delete"),
+        ("Copy b.txt as d.txt", "append"),
+        ("Fix b.txt", "write_file"),
+        ("Remove the dog from b.txt", "delete"),
+    ] {
+        assert_eq!(offered(task, tool).map(|forms| forms.len()), [0, 1], "{task}");
+    }
+    let [before, _] = offered("What is the mean in a.log?", "query");
+    assert_eq!(before[1]["properties"]["want"]["enum"], json!(["average", "max", "min"]));
+    let [before, _] = offered("I need a file called DONE", "write_file");
+    assert_eq!(before[0]["properties"]["path"]["enum"], json!(["DONE"]));
+}
+
+#[test]
+fn a_function_is_quoted_whole_or_not_from_its_first_line() {
+    let files = [("a.py", "def f():\n    x = 1\n\n    return x\n\n\nprint(f())\n")];
+    let (_, [request]) = run("files,moves", "Fix a.py", &files, [finish("done")]);
+    let old = &forms(&request, "patch")[0]["properties"]["old"]["anyOf"];
+    assert_eq!(old[0]["enum"], json!(["def f():\n    x = 1\n\n    return x"]));
+}
+
+#[test]
+fn save_writes_rows_under_their_header_or_one_column_and_replaces_nothing() {
+    let save = |to: &str, mut arguments: Value| {
+        (arguments["path"], arguments["to"]) = (json!("a.csv"), json!(to));
+        call("save", arguments)
+    };
+    let server = Server::script([
+        save("names.txt", json!({"column": "name"})),
+        save("heavy.csv", json!({"column": "kg", "above": 5})),
+        save("roe.tsv", json!({"containing": "roe"})),
+        save("none.csv", json!({"containing": "zed"})),
+        save("a.csv", json!({"column": "kg"})),
+        finish("done"),
+    ]);
+    let table = "\u{feff}Name,Kg\r\n\"Roe, J\",1\r\n\r\nAl,7\r\n";
+    let home = Home::new(&server).config("tool_call_mode = 'text'").file("a.csv", table);
+    home.caravan(&["run", "Tidy."]).success();
+    assert_eq!(
+        ["names.txt", "heavy.csv", "roe.tsv", "a.csv"].map(|path| home.read(path)),
+        ["Roe, J\nAl\n", "Name,Kg\nAl,7\n", "Name\tKg\nRoe, J\t1\n", table]
+    );
+    holds(&latest(&server.requests()[4]), "there are no rows with zed");
+}
+
+#[test]
+fn a_star_carries_over_to_the_new_names_and_replaces_no_file() {
+    let rename = call("rename", json!({"files": "a *.htm", "to": "$x/*.html"}));
+    let server = Server::script([rename, finish("done")]);
+    let home = Home::new(&server).config("tool_call_mode = 'text'");
+    let home = home.file("a b c.htm", "1").file("a d.htm", "2").file("$x/d.html", "old");
+    home.caravan(&["run", "Tidy."]).success();
+    assert_eq!(["$x/b c.html", "$x/d.html", "a d.htm"].map(|it| home.read(it)), ["1", "old", "2"]);
 }
 
 #[test]
@@ -178,6 +299,55 @@ fn an_edit_is_mended_only_where_its_place_is_certain() {
 }
 
 #[test]
+fn an_edit_is_mended_to_what_the_task_says() {
+    let text = "flags = -a -b\nhost = old.net:1\nmirror = old.net:2\n";
+    for (task, old, new, result) in [
+        ("-a to -c", "flags = -a -b", "flags = -c", text.replace("-a", "-c")),
+        ("all old.net to new.org", "old.net:1", "new.org:1", text.replace("old.net", "new.org")),
+        ("old.net to new.org", "old.net:1", "new.org:1", text.replace("old.net:1", "new.org:1")),
+        ("drop it", "host = old.net:1", "", text.replace("host = old.net:1\n", "")),
+        ("a typo", "miror = old.net:2", "miror = old.net:2", text.replace("mirror", "miror")),
+    ] {
+        let edit = call("patch", json!({"path": "a.cfg", "old": old, "new": new}));
+        let server = Server::script([edit, finish("done")]);
+        let home = Home::new(&server).config("tool_call_mode = 'text'").file("a.cfg", text);
+        home.caravan(&["run", &format!("In a.cfg: {task}")]).success();
+        assert_eq!(home.read("a.cfg"), result, "{task}");
+    }
+}
+
+#[test]
+fn a_folder_is_searched_within_its_files_but_not_its_secrets() {
+    let files = [
+        ("../outside/a.txt", "Lost 1\nlost 2\n"),
+        ("../outside/b.bin", "lost\0"),
+        ("../outside/key.txt", "lost hunter2"),
+    ];
+    let query =
+        |want| call("query", json!({"path": "../outside", "want": want, "containing": "lost"}));
+    let grep = call("grep", json!({"pattern": "lost 1", "path": "../outside"}));
+    let replies = [query("count"), query("last"), grep, finish("done")];
+    let (_, [_, counted, last, found]) = run("forms,mend", "Look.", &files, replies);
+    holds(&latest(&counted), "2 lines with lost in 1 file");
+    holds(&latest(&last), "a.txt: lost 2");
+    holds(&latest(&found), "Lost 1");
+}
+
+#[test]
+fn a_part_of_the_task_that_is_left_is_named_and_so_is_a_file_that_was_lost() {
+    let files = [("a.cfg", "x = 1\ny = 1\n")];
+    let replies =
+        [bash("echo x = 2 > a.cfg"), finish("Done."), bash("echo y = 3 >> a.cfg"), finish("Done.")];
+    let (ran, [_, _, third, _]) = run("checks", "Set x to 2 and set y to 3", &files, replies);
+    holds(&latest(&third), "Now set y to 3");
+    ran.success();
+    let replies = [bash("mv a.cfg b"), finish("Done."), bash("mv b a.cfg"), finish("Done.")];
+    let (ran, [_, _, third, _]) = run("files,checks", "Fix a.cfg", &files, replies);
+    holds(&latest(&third), "a.cfg is gone");
+    ran.success();
+}
+
+#[test]
 fn query_reads_tables_as_people_save_them_and_logs_by_whole_words() {
     let files = [
         (
@@ -190,7 +360,12 @@ fn query_reads_tables_as_people_save_them_and_logs_by_whole_words() {
     for (path, want, more, expected) in [
         ("a.csv", "count", json!({}), "4 rows"),
         ("a.csv", "sum", json!({"column": "kg", "below": 1}), "sum kg = 0.3"),
-        ("a.csv", "max", json!({"column": "Kg"}), "max Kg = 7, in: Al,7\n[1 rows have no number]"),
+        (
+            "a.csv",
+            "max",
+            json!({"column": "Kg"}),
+            "max Kg = 7, in: Name: Al, Kg: 7\n[1 rows have no number]",
+        ),
         ("a.csv", "most_common", json!({"column": "name"}), "Al: 2 times"),
         ("a.csv", "count_distinct", json!({"column": "1"}), "3 distinct 1 values"),
         ("b.CSV", "average", json!({"column": "kg"}), "average kg = 3.5"),
@@ -220,6 +395,7 @@ fn the_forms_offer_what_the_files_hold() {
         run("files,forms,moves", "Kg in the West, by a.csv?", &files, [finish("done")]);
     let query = &forms(&request, "query")[1]["properties"];
     assert_eq!(query["column"]["enum"], json!(["site", "kg"]));
+    assert_eq!(forms(&request, "query")[2]["properties"]["column"]["enum"], json!(["kg"]));
     assert_eq!(query["containing"]["enum"], json!(["", "west"]));
     let names = &forms(&request, "move")[0]["properties"]["files"]["enum"];
     assert_eq!(*names, json!(["*.csv", "*.png", "a.csv", "b.png"]));
@@ -257,11 +433,18 @@ fn a_file_shown_whole_may_be_answered_from_but_is_no_ground_to_claim_a_change() 
 }
 
 #[test]
-fn a_file_seen_in_part_is_not_overwritten() {
+fn the_model_writes_nothing_that_it_cannot_know() {
     let long = "a line of the log\n".repeat(100);
-    let write = call("write_file", json!({"path": "a.log", "content": "x"}));
-    let replies = [write, bash("wc -l < a.log"), finish("It has 100.")];
-    let (_, [_, second, third]) = run("files,checks", "Count a.log", &[("a.log", &long)], replies);
-    holds(&latest(&second), "would destroy");
-    holds(&latest(&third), "100");
+    for (path, content, reason) in [
+        ("a.log", "x", "would destroy"),
+        ("b.log", "a line\n...\n", "only a part of a.log"),
+        ("n.txt", "42\n", "no result shows 42"),
+    ] {
+        let write = call("write_file", json!({"path": path, "content": content}));
+        let replies = [write, bash("cat * | wc -l"), finish("It has 100.")];
+        let (_, [_, second, third]) =
+            run("files,checks", "Count a.log", &[("a.log", &long)], replies);
+        holds(&latest(&second), reason);
+        holds(&latest(&third), "100");
+    }
 }

@@ -6,10 +6,11 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesOrdered;
 
 use super::RunError;
-use super::guide::Aid;
+use super::guide::{Aid, Tools, Verdict};
 use super::repeats::{FAIL_AT, WARN_AT};
 use super::run::Run;
 use super::setup::Setup;
+use crate::message::text::is_portable;
 use crate::message::{Budget, ErrorCode, EventKind, Level, Message, ToolCall};
 use crate::session::{Entry, RunState};
 use crate::tool::{Directive, Judgement, Output, Scope, parse_arguments};
@@ -25,7 +26,7 @@ struct Ending {
     success: bool,
 }
 
-impl Run<'_> {
+impl<'a> Run<'a> {
     /// Gives the result if a call ended the run. With `is_cut`, the reply stopped within its last call.
     pub(super) async fn act(
         &mut self,
@@ -38,7 +39,9 @@ impl Run<'_> {
         reply.calls.truncate(allowed);
         self.give_ids(&mut reply.calls);
         if setup.aids.contains(&Aid::Mend) {
-            reply.calls.iter_mut().for_each(|call| _ = self.guide.mend(call));
+            for call in &mut reply.calls {
+                self.guide.mend(call, setup.offer.kind(&call.name), &self.task.text);
+            }
         }
         let mut calls = reply.calls.clone();
         reply.calls.iter_mut().for_each(make_replayable);
@@ -76,13 +79,13 @@ impl Run<'_> {
             }
             while let Some(done) = running.next().await {
                 let (call, mut output, mutates) = done.map_err(RunError::Hook)?;
-                if mutates {
-                    let (dispatcher, scope) = (&self.agent.dispatcher, self.scope(setup));
-                    self.guide.review(&setup.aids, &mut output, dispatcher, scope).await;
+                if mutates && !setup.aids.is_empty() {
+                    let tools = self.tools(setup);
+                    self.guide.review(&setup.aids, &mut output, &self.task.text, &tools).await;
                 }
                 ending = self.follow(setup, &mut output, Some(&call.id) == last_id.as_ref()).await;
                 let is_abort = output.directive == Some(Directive::Abort);
-                self.record_result(call, output, mutates)?;
+                self.record_result(setup, call, output, mutates)?;
                 if is_abort {
                     return Err(RunError::Aborted);
                 }
@@ -93,7 +96,7 @@ impl Run<'_> {
             let output = Output::failure(
                 "Not run: your reply was cut off at the length limit. Work in smaller steps.",
             );
-            self.record_result(&call, output, false)?;
+            self.record_result(setup, &call, output, false)?;
         }
         if dropped > 0 {
             self.note(format!(
@@ -133,6 +136,13 @@ impl Run<'_> {
         }
     }
 
+    pub(super) fn tools<'s>(&self, setup: &'s Setup) -> Tools<'s>
+    where
+        'a: 's,
+    {
+        Tools { dispatcher: &self.agent.dispatcher, offer: &setup.offer, scope: self.scope(setup) }
+    }
+
     /// Has a call judged and approved, and logs that it is about to change something.
     async fn clear(&mut self, setup: &Setup, call: &ToolCall) -> Result<Judgement, RunError> {
         let name = setup.offer.own_name(&call.name);
@@ -142,8 +152,9 @@ impl Run<'_> {
             return Ok(Judgement::Invalid(Output::failure(refusal)));
         }
         let dispatcher = &self.agent.dispatcher;
-        if let Some(objection) =
-            self.guide.objection(call).filter(|_| setup.aids.contains(&Aid::Checks))
+        if setup.aids.contains(&Aid::Checks)
+            && let Some(objection) =
+                self.guide.objection(call, setup.offer.kind(&call.name), self.session.messages())
         {
             self.events.log(Level::Info, &objection);
             return Ok(Judgement::Invalid(Output::failure(objection)));
@@ -182,8 +193,8 @@ impl Run<'_> {
             Directive::Finish { summary, success: false } => {
                 return Some(Ending { summary, success: false });
             }
-            Directive::Finish { summary, success } => match self.accept(setup, &summary).await {
-                Ok(()) => return Some(Ending { summary, success }),
+            Directive::Finish { summary, .. } => match self.accept(setup, summary).await {
+                Ok(ending) => return Some(ending),
                 Err(failure) => *output = Output::failure(failure),
             },
             Directive::Compact { reason } => self.summary_wanted = Some(reason),
@@ -196,15 +207,29 @@ impl Run<'_> {
         None
     }
 
-    /// Whether the run may end with `answer`. A refusal is worded for the model.
-    async fn accept(&mut self, setup: &Setup, answer: &str) -> Result<(), String> {
-        if setup.aids.contains(&Aid::Checks)
-            && let Some(doubt) = self.guide.doubt(answer, self.session.messages())
-        {
-            self.events.log(Level::Debug, &doubt);
-            return Err(doubt);
+    /// How the run ends, if it may end with `summary`. A refusal is worded for the model.
+    async fn accept(&mut self, setup: &Setup, mut summary: String) -> Result<Ending, String> {
+        // The user's own check outranks a guess.
+        let verdict = match setup.aids.contains(&Aid::Checks) && self.task.verify.is_none() {
+            true => {
+                let tools = self.tools(setup);
+                self.guide.weigh(&summary, &self.task.text, self.session.messages(), &tools).await
+            }
+            false => Verdict::Sound,
+        };
+        match verdict {
+            Verdict::Sound => {}
+            Verdict::Lacking(found) => summary = format!("{summary}\n\n{found}"),
+            Verdict::Doubtful(doubt) => {
+                self.events.log(Level::Debug, &doubt);
+                return Err(doubt);
+            }
+            Verdict::Unproven(doubt) => {
+                let summary = format!("the model says \"{summary}\", but {doubt}");
+                return Ok(Ending { summary, success: false });
+            }
         }
-        self.verify(setup).await
+        self.verify(setup).await.map(|()| Ending { summary, success: true })
     }
 
     /// Runs the user's check, if there is one. A failure is worded for the model.
@@ -220,6 +245,7 @@ impl Run<'_> {
 
     fn record_result(
         &mut self,
+        setup: &Setup,
         call: &ToolCall,
         output: Output,
         mutates: bool,
@@ -233,7 +259,9 @@ impl Run<'_> {
                 .repeats
                 .note((&call.name, arguments, without_saved_file(&text)), mutates && !failed),
         };
-        self.guide.note(call, &text, failed, times > 1);
+        if !setup.aids.is_empty() {
+            self.guide.note(call, setup.offer.kind(&call.name), &text, failed, times > 1);
+        }
         if times >= WARN_AT {
             text += &format!(
                 "\n[You have made this call {times} times with the same result. Do something else, or call finish.]"
@@ -253,10 +281,6 @@ impl Run<'_> {
 /// The lines of a result, less the notice of a cut, which names a new file each time.
 fn without_saved_file(result: &str) -> Vec<&str> {
     result.lines().filter(|line| !line.starts_with("[… the middle of")).collect()
-}
-
-fn is_portable(c: char) -> bool {
-    c.is_ascii_alphanumeric() || c == '_' || c == '-'
 }
 
 /// Providers refuse a whole history for one malformed call in it.

@@ -162,7 +162,7 @@ impl<'a> Run<'a> {
         let images = std::mem::take(&mut self.task.images);
         let task = Message { images, ..Message::user(self.task.text.clone()) };
         // Refused now, it would otherwise stay in the session and fail every later run.
-        let tokens = setup.overhead() + task.estimated_tokens();
+        let tokens = setup.overhead(&[]) + task.estimated_tokens();
         if tokens > setup.window.limit() {
             return Err(RunError::TooLarge { tokens, window: setup.window.0 });
         }
@@ -172,8 +172,8 @@ impl<'a> Run<'a> {
         }
         self.is_talk = self.is_small_talk(setup).await?;
         if setup.aids.contains(&Aid::Files) && !self.is_talk {
-            let (dispatcher, scope) = (&self.agent.dispatcher, self.scope(setup));
-            let files = self.guide.opening(&self.task.text, dispatcher, &setup.offer, scope).await;
+            let tools = self.tools(setup);
+            let files = self.guide.opening(&self.task.text, &tools).await;
             self.note(files)?;
         }
         self.record(task)?;

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use super::Agent;
 use super::guide::{Aid, Aids};
-use crate::context::{Prompt, Style, Window, worked_examples};
+use super::{Agent, Config};
+use crate::context::{Prompt, Recipes, Style, Window, worked_examples};
 use crate::message::{Events, Level, Message, ToolSpec};
 use crate::model::{Description, Request, ToolCalling};
 use crate::session::{Entry, Epoch, Session, SessionError};
@@ -26,6 +26,7 @@ pub(super) struct Setup {
     prompt: Prompt,
     system: Arc<str>,
     examples: Vec<Arc<Message>>,
+    recipes: Recipes,
 }
 
 /// What a model would get ahead of a task.
@@ -60,10 +61,7 @@ impl Setup {
             );
         }
         let tools = agent.toolset();
-        let is_guided = model.tool_calling == ToolCalling::Text
-            && window.0 >= MIN_WINDOW_FOR_EXAMPLES
-            && !config.prompt.replace;
-        let aids: Aids = config.aids.iter().copied().filter(|_| is_guided).collect();
+        let aids = aids_for(config, &model, &tools);
         let shown = tools.clone().within(window.0, found);
         let offered = match aids.contains(&Aid::Forms) {
             true => builtin::with_forms(shown),
@@ -80,13 +78,8 @@ impl Setup {
             Prompt::build(&config.prompt, &agent.dispatcher.bench, &offer, style, window, events)
                 .await;
         let examples = if has_examples { worked_examples(&offer, window) } else { Vec::new() };
-        // With only a program's own prompt and tools, a small model would repeat its call for ever.
-        let is_bare = config.prompt.replace && offer.can_end() && tools.resolve("finish").is_none();
-        let general = [Aid::Moves, Aid::Resample].into_iter();
-        let aids = aids
-            .into_iter()
-            .chain(general.filter(|aid| is_bare && config.aids.contains(aid)))
-            .collect();
+        let recipes =
+            if aids.contains(&Aid::Recipes) { Recipes::new(&offer) } else { Recipes::default() };
         Self {
             model,
             window,
@@ -98,6 +91,7 @@ impl Setup {
             system: prompt.text().into(),
             prompt,
             examples,
+            recipes,
         }
     }
 
@@ -122,9 +116,11 @@ impl Setup {
     }
 
     pub(super) fn request(&self, history: &[Arc<Message>]) -> Request {
+        let mut messages = self.examples.clone();
+        self.recipes.weave(history, &mut messages);
         Request {
             system: self.system.clone(),
-            messages: [&self.examples, history].concat(),
+            messages,
             fixed: self.examples.len(),
             tools: self.offer.specs.clone(),
             ..Request::default()
@@ -136,9 +132,10 @@ impl Setup {
         self.window.result() / if self.aids.contains(&Aid::Files) { 4 } else { 1 }
     }
 
-    /// The tokens of a request that are not history.
-    pub(super) fn overhead(&self) -> usize {
-        self.as_sent().estimated_tokens()
+    /// The tokens of a request that are not those of `history`.
+    pub(super) fn overhead(&self, history: &[Arc<Message>]) -> usize {
+        let recipes = self.recipes.tokens(history);
+        self.as_sent().estimated_tokens() + recipes
     }
 
     fn as_sent(&self) -> Request {
@@ -154,4 +151,15 @@ impl Setup {
         let (tools, mutating) = (self.offer.specs.clone(), self.offer.mutating());
         Preview { request: self.as_sent(), tools, mutating, model: self.model, prompt: self.prompt }
     }
+}
+
+/// The aids that `model` gets, of those that are switched on.
+fn aids_for(config: &Config, model: &Description, tools: &Toolset) -> Aids {
+    let is_text = model.tool_calling == ToolCalling::Text;
+    let applies = |aid: &Aid| match config.prompt.replace {
+        false => model.context_window >= MIN_WINDOW_FOR_EXAMPLES,
+        // With only a program's own prompt and tools, a small model would repeat its call for ever.
+        true => matches!(aid, Aid::Moves | Aid::Resample) && tools.resolve("finish").is_none(),
+    };
+    config.aids.iter().copied().filter(|aid| is_text && applies(aid)).collect()
 }

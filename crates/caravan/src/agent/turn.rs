@@ -4,7 +4,7 @@ use super::RunError;
 use super::guide::Aid;
 use super::run::Run;
 use super::setup::Setup;
-use crate::context::{Compactor, KeepRecent, Listing, Strategy};
+use crate::context::{Compactor, KeepRecent, Strategy};
 use crate::message::{CompactionTrigger, EventKind, Message, text};
 use crate::model::{ModelError, ModelErrorKind, Reply, Request, Stop};
 use crate::session::Entry;
@@ -61,14 +61,8 @@ impl Run<'_> {
         request.options = self.agent.config.options.clone();
         request.cache_key = self.session.id().into();
         if setup.aids.contains(&Aid::Moves) {
-            let listing = Listing::read(self.agent.policy().workspace().root(), true).await;
-            self.guide.narrow(
-                &mut request,
-                &self.task.text,
-                self.session.messages(),
-                &setup.offer,
-                &listing,
-            );
+            let root = self.agent.policy().workspace().root();
+            self.guide.narrow(&mut request, &self.task.text, &setup.offer, root).await;
         }
         if setup.aids.contains(&Aid::Resample) {
             self.guide.resample(&mut request);
@@ -102,7 +96,7 @@ impl Run<'_> {
         if let Strategy::KeepRecent(strategy) = self.agent.config.compaction.strategy {
             return self.keep_recent(setup, strategy, trigger);
         }
-        let overhead = setup.overhead();
+        let overhead = setup.overhead(self.session.messages());
         let compactor = Compactor {
             settings: &self.agent.config.compaction,
             summarizer: &self.agent.summarizer,
@@ -118,7 +112,7 @@ impl Run<'_> {
         let messages = compactor.compact(self.session.messages(), trigger, &note).await?;
         self.counted = None;
         self.session.append(Entry::Compaction { messages })?;
-        match self.tokens_used(overhead) {
+        match self.tokens_used(setup.overhead(self.session.messages())) {
             tokens if tokens > setup.window.limit() => {
                 Err(RunError::TooLarge { tokens, window: setup.window.0 })
             }

@@ -13,6 +13,7 @@ use crate::message::text;
 use crate::policy::{Mode, Policy};
 use crate::sandbox::{Confinement, Exec, Process};
 
+const LABEL: &str = "Files: ";
 const SHOWN_ENTRIES: usize = 25;
 /// How many names of one directory are read.
 const READ_ENTRIES: usize = 2000;
@@ -85,7 +86,12 @@ impl Listing {
     pub(crate) fn line(&self) -> String {
         let more = (!self.is_whole).then_some("…");
         let names: Vec<_> = self.names.iter().map(String::as_str).chain(more).collect();
-        format!("Files: {}", if names.is_empty() { "none".into() } else { names.join(", ") })
+        format!("{LABEL}{}", if names.is_empty() { "none".into() } else { names.join(", ") })
+    }
+
+    /// Whether `text` starts with such a line.
+    pub(crate) fn opens(text: &str) -> bool {
+        text.starts_with(LABEL)
     }
 }
 

@@ -11,11 +11,12 @@ mod skills;
 mod summary;
 mod supervised;
 mod window;
+pub(crate) mod wording;
 
 pub(crate) use self::compaction::Compactor;
 pub use self::compaction::{Compaction, Strategy};
 pub(crate) use self::environment::{Listing, today};
-pub(crate) use self::examples::worked_examples;
+pub(crate) use self::examples::{Recipes, worked_examples};
 pub use self::prompt::PromptSources;
 pub(crate) use self::prompt::Style;
 #[doc(hidden)]

@@ -62,3 +62,8 @@ pub(crate) fn is_variable(name: &str) -> bool {
     name.starts_with(|c: char| !c.is_ascii_digit())
         && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
 }
+
+/// Whether every provider takes `c` in the name of a tool and the id of a call.
+pub(crate) fn is_portable(c: char) -> bool {
+    c.is_ascii_alphanumeric() || c == '_' || c == '-'
+}

@@ -80,12 +80,22 @@ pub struct Spec {
 /// What the guidance of a small model knows of a tool.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Kind {
-    /// Its `path` argument must name a file that exists.
-    NeedsFile,
+    /// It shows the file `path`.
+    ReadsFile,
+    /// It replaces text in the file `path`.
+    EditsFile,
+    /// It adds to the file `path`.
+    ExtendsFile,
+    /// It makes `content` the whole of the file `path`.
+    WritesFile,
+    /// It is `save`, which writes what `query` would find to the file `to`.
+    SavesRows,
     /// It is `query`, whose other arguments depend on that file.
     AsksFile,
     /// Its `files` argument must name what exists, or be a pattern.
     MovesFiles,
+    /// It looks for `pattern`.
+    Searches,
     EndsRun,
     Other,
 }

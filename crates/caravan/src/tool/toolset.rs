@@ -142,8 +142,12 @@ impl Offer {
         self.find(name).map(|entry| entry.spec.name.as_str())
     }
 
+    pub(crate) fn kind(&self, name: &str) -> Kind {
+        self.find(name).map_or(Kind::Other, |entry| entry.spec.kind)
+    }
+
     pub(crate) fn ends_run(&self, name: &str) -> bool {
-        self.find(name).is_some_and(|entry| entry.spec.kind == Kind::EndsRun)
+        self.kind(name) == Kind::EndsRun
     }
 
     /// Whether there is a tool to end the run with.

@@ -40,6 +40,16 @@ pub(super) struct Change {
 }
 
 impl Change {
+    /// Its path, unless it is gone.
+    pub(super) fn written(&self) -> Option<&str> {
+        self.path.to_str().filter(|_| self.verb != "removed")
+    }
+
+    pub(super) fn edited_script(&self) -> Option<&str> {
+        let is_script = self.path.extension().is_some_and(|it| it == "py" || it == "sh");
+        self.path.to_str().filter(|_| is_script && self.verb == "changed")
+    }
+
     /// Whether `path`, however it is spelt, is what changed or is gone.
     pub(super) fn is_of(&self, root: &Path, path: &str) -> bool {
         root.join(path).canonicalize().map_or(true, |path| path == root.join(&self.path))

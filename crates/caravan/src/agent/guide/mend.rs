@@ -1,19 +1,34 @@
-//! Puts right an edit whose change is clear, though the text around it is not the file's.
+//! Puts right a call whose intent is clear, though its arguments would not carry it out.
 //!
 //! A small model knows that `80` should be `443`, and quotes the place as `[server] port = 80`.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::Guide;
+use crate::context::wording;
 use crate::message::ToolCall;
-use crate::tool::parse_arguments;
+use crate::tool::{Kind, parse_arguments};
 
 /// A longer quotation is no slip of this kind.
 const MAX_QUOTED: usize = 400;
+/// How like a place in the file a text must be, to be taken for that place put right.
+const LEAST_LIKENESS: f64 = 0.85;
 
 impl Guide {
-    pub(in crate::agent) fn mend(&self, call: &mut ToolCall) -> Option<()> {
+    pub(in crate::agent) fn mend(&self, call: &mut ToolCall, kind: Kind, task: &str) -> Option<()> {
         let mut arguments = parse_arguments(&call.arguments).ok()?;
+        match kind {
+            Kind::EditsFile => self.mend_edit(&mut arguments, task)?,
+            Kind::Searches if !arguments["pattern"].as_str()?.contains(char::is_uppercase) => {
+                arguments.as_object_mut()?.entry("case_sensitive").or_insert(json!(false));
+            }
+            _ => return None,
+        }
+        call.arguments = arguments.to_string();
+        Some(())
+    }
+
+    fn mend_edit(&self, arguments: &mut Value, task: &str) -> Option<()> {
         let file =
             self.shown.iter().find(|file| file.is_complete && arguments["path"] == file.path)?;
         let (old, mut new) = (arguments["old"].as_str()?, arguments["new"].as_str()?);
@@ -22,11 +37,58 @@ impl Guide {
         if let Some(end) = new.find("\"}}").filter(|_| old.ends_with('"') && !text.contains("}}")) {
             new = &new[..=end];
         }
-        let (old, new) = trimmed(&text, old, new).unwrap_or((old, new));
+        let (old, new) = trimmed(&text, old, new).filter(|_| old != new).unwrap_or((old, new));
+        let (mut old, mut new) = (old.to_owned(), new.to_owned());
+        if old == new {
+            old = original(&file.lines, &new)?;
+        } else if new.is_empty() && file.lines.contains(&old) && file.lines.len() > 1 {
+            old = if file.lines[0] == old { format!("{old}\n") } else { format!("\n{old}") };
+        } else if let Some((from, to)) = swap(task, &old, &new) {
+            if wording::means_all(task) && places(&text, from) == text.matches(from).count() {
+                (old, new) = (from.into(), to.into());
+                arguments["replace_all"] = json!(true);
+            } else {
+                new = old.replacen(from, to, 1);
+            }
+        }
         (arguments["old"], arguments["new"]) = (json!(old), json!(new));
-        call.arguments = arguments.to_string();
         Some(())
     }
+}
+
+/// The one run of `lines` that is nearly `mended`. The model has quoted the text as it should be.
+fn original(lines: &[String], mended: &str) -> Option<String> {
+    let length = Some(mended.lines().count()).filter(|&it| it > 0 && mended.len() <= MAX_QUOTED)?;
+    let runs = lines.windows(length).map(|run| run.join("\n").trim().to_owned());
+    let mut near = runs.filter(|run| {
+        run.len() <= 2 * MAX_QUOTED && strsim::normalized_levenshtein(run, mended) >= LEAST_LIKENESS
+    });
+    near.next().filter(|_| near.next().is_none())
+}
+
+/// The two words of `task`, as in "from A to B", that the edit exchanges while it adds nothing else.
+/// A model often drops what stands beside the one, or changes only the first of many.
+fn swap<'a>(task: &'a str, old: &str, new: &str) -> Option<(&'a str, &'a str)> {
+    let only_in = |one: &str, other: &str| {
+        let mut found: Vec<_> = wording::words(task).collect();
+        found.retain(|word| places(one, word) == 1 && !other.contains(word));
+        found.dedup();
+        <[&str; 1]>::try_from(found).ok()
+    };
+    let ([from], [to]) = (only_in(old, new)?, only_in(new, old)?);
+    let swapped = old.replacen(from, to, 1);
+    (old.matches(from).count() == 1 && swapped.contains(new)).then_some((from, to))
+}
+
+fn is_edge(text: &str, at: usize) -> bool {
+    let Some((before, after)) = text.split_at_checked(at) else { return false };
+    !(before.ends_with(char::is_alphanumeric) && after.starts_with(char::is_alphanumeric))
+}
+
+/// How often `part` is in `text`, and not within a longer word.
+fn places(text: &str, part: &str) -> usize {
+    let found = text.match_indices(part);
+    found.filter(|(at, _)| is_edge(text, *at) && is_edge(text, at + part.len())).count()
 }
 
 /// The same change with as much of its surroundings as `text` has, if that is in one place.
@@ -34,10 +96,6 @@ fn trimmed<'a>(text: &str, old: &'a str, new: &'a str) -> Option<(&'a str, &'a s
     if old.len() > MAX_QUOTED || text.contains(old) {
         return None;
     }
-    let is_edge = |text: &str, at: usize| {
-        let Some((before, after)) = text.split_at_checked(at) else { return false };
-        !(before.ends_with(char::is_alphanumeric) && after.starts_with(char::is_alphanumeric))
-    };
     let shortest = old.len().min(new.len());
     let heads = (0..=shortest).take_while(|&n| old.as_bytes()[..n] == new.as_bytes()[..n]);
     let heads: Vec<_> = heads.filter(|&n| is_edge(old, n) && is_edge(new, n)).collect();
@@ -46,17 +104,13 @@ fn trimmed<'a>(text: &str, old: &'a str, new: &'a str) -> Option<(&'a str, &'a s
     let tails: Vec<_> =
         tails.filter(|&n| is_edge(old, old.len() - n) && is_edge(new, new.len() - n)).collect();
     let cuts = heads.iter().flat_map(|&head| tails.iter().map(move |&tail| (head, tail)));
-    let places = |part: &str| {
-        let found = text.match_indices(part);
-        found.filter(|(at, _)| is_edge(text, *at) && is_edge(text, at + part.len())).count()
-    };
     let (old, new) = cuts
         .map(|(head, tail)| (&old[head..old.len() - tail], &new[head..new.len() - tail]))
         // One bare value may belong to anything.
         .filter(|(old, _)| {
             old.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty()).count() > 1
         })
-        .filter(|(old, _)| places(old) > 0)
+        .filter(|(old, _)| places(text, old) > 0)
         .max_by_key(|(old, _)| old.len())?;
     (text.matches(old).count() == 1).then_some((old, new))
 }

@@ -1,22 +1,29 @@
 //! Gets work out of a small model: shows it what it would have to ask for, and narrows its next move.
 //!
-//! Nothing here knows what a task is about. It goes by which files the task names and by how the
-//! calls so far have gone.
+//! Nothing here knows what a task is about. It goes by the files that the task names, the kind of its
+//! verbs, and how the calls so far have gone.
 
+mod answer;
 mod checks;
+mod edits;
 mod effects;
 mod mend;
 mod moves;
 mod opening;
 mod questions;
+mod tools;
+mod trial;
 
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use self::effects::Fingerprint;
-use self::opening::Shown;
+pub(super) use self::answer::Verdict;
+use self::effects::{Change, Fingerprint};
+use self::opening::{MAX_FILES, Shown};
+pub(super) use self::tools::Tools;
+use crate::context::wording;
 use crate::message::ToolCall;
-use crate::tool::{Dispatcher, Output, SILENT_SUCCESS, Scope, parse_arguments};
+use crate::tool::{Kind, Output, SILENT_SUCCESS, parse_arguments};
 
 /// Help for a model that has no native tool calls. Other models get none of it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -30,20 +37,23 @@ pub enum Aid {
     Forms,
     /// A constrained decoder offers only the calls that make sense next.
     Moves,
-    /// An edit that misquotes the text around its change is put right.
+    /// A call whose intent is clear, such as an edit that misquotes its place, is put right.
     Mend,
     /// A call that got nowhere is followed by a sampled reply, not the likeliest one.
     Resample,
-    /// A silent command is reported with the files that it changed.
+    /// A silent command is reported with the files that it changed, and what it wrote if that matters.
     Effects,
-    /// An edit that breaks a file's syntax fails, and so does an answer that no result bears out.
+    /// An edit fails if it breaks a file's syntax, and so does an answer that the run does not bear out.
     Checks,
+    /// The one or two examples from a catalogue of common jobs that are most like the task come with it.
+    Recipes,
 }
 
 impl Aid {
     /// Every aid, which is the default.
     pub const ALL: &[Self] = &[
         Self::Examples,
+        Self::Recipes,
         Self::Files,
         Self::Forms,
         Self::Moves,
@@ -72,16 +82,21 @@ pub(super) struct Guide {
     before: Option<Fingerprint>,
     /// Whether the run has changed a file, or has worked in a tree too large to tell.
     may_have_changed: bool,
+    /// The scripts that it has changed, and did not make.
+    edited_scripts: BTreeSet<String>,
+    /// The files that it was shown, and has removed since.
+    lost: BTreeSet<String>,
+    /// Whether an edit failed, and nothing has been changed since.
+    has_failed_edit: bool,
     /// Whether the latest call neither printed nor changed anything.
     was_idle: bool,
     /// How many answers were sent back.
     doubted: u32,
-    /// Whether the answer just sent back needs only rewording, and no other call.
-    may_answer_again: bool,
 }
 
 struct Step {
     tool: String,
+    result: String,
     /// It failed, or did nothing in a run that has done nothing.
     is_fruitless: bool,
     is_repeat: bool,
@@ -100,25 +115,56 @@ impl Guide {
         self.stumbles += 1;
     }
 
-    pub(super) fn note(&mut self, call: &ToolCall, result: &str, failed: bool, is_repeat: bool) {
+    pub(super) fn note(
+        &mut self,
+        call: &ToolCall,
+        kind: Kind,
+        result: &str,
+        failed: bool,
+        is_repeat: bool,
+    ) {
+        // After a change, an edit that fails is most often the same one again.
+        self.has_failed_edit |= failed && kind == Kind::EditsFile && !self.may_have_changed;
         // A test that passes in silence is a fine last step, but only after some work.
-        let failed = failed && !std::mem::take(&mut self.may_answer_again);
         let is_fruitless = failed || (std::mem::take(&mut self.was_idle) && !self.may_have_changed);
         self.stumbles = if is_fruitless || is_repeat { self.stumbles + 1 } else { 0 };
-        self.steps.push(Step { tool: call.name.clone(), is_fruitless, is_repeat });
+        self.steps.push(Step {
+            tool: call.name.clone(),
+            result: result.to_owned(),
+            is_fruitless,
+            is_repeat,
+        });
         if self.steps.len() > Self::REMEMBERED_STEPS {
             self.steps.remove(0);
         }
-        let arguments = parse_arguments(&call.arguments).unwrap_or_default();
-        if let Some(file) = arguments["path"].as_str().and_then(|path| Shown::parse(path, result)) {
+        if kind == Kind::ReadsFile
+            && let Ok(arguments) = parse_arguments(&call.arguments)
+            && let Some(file) =
+                arguments["path"].as_str().and_then(|path| Shown::parse(path, result))
+        {
             self.shown.retain(|earlier| earlier.path != file.path);
             self.shown.push(Shown { is_seen_whole: file.is_complete, ..file });
         }
     }
 
+    /// The files that `task` wants made, and that are not there yet.
+    fn destinations<'a>(&self, task: &'a str, root: &Path) -> Vec<&'a str> {
+        // The task may leave out a file's folder, or quote a name from within a file.
+        let is_known = |name: &str| {
+            let has_name = |file: &Shown| {
+                Path::new(&file.path).ends_with(name)
+                    || file.lines.iter().any(|line| line.contains(name))
+            };
+            root.join(name).exists() || self.shown.iter().any(has_name)
+        };
+        wording::destinations(task).into_iter().filter(|name| !is_known(name)).collect()
+    }
+
     /// Looks at the workspace, ahead of a call that may change it.
     pub(super) async fn watch(&mut self, aids: &Aids, root: &Path) {
-        self.before = if aids.is_empty() { None } else { Fingerprint::take(root).await };
+        let is_needed =
+            [Aid::Files, Aid::Effects, Aid::Checks].iter().any(|aid| aids.contains(aid));
+        self.before = if is_needed { Fingerprint::take(root).await } else { None };
     }
 
     /// Adds to the output of that call what it did to the workspace.
@@ -126,26 +172,43 @@ impl Guide {
         &mut self,
         aids: &Aids,
         output: &mut Output,
-        dispatcher: &Dispatcher,
-        scope: Scope,
+        task: &str,
+        tools: &Tools<'_>,
     ) {
-        let root = dispatcher.bench.policy.workspace().root();
         let changes = match self.before.take() {
-            Some(before) => Fingerprint::take(root).await.map(|now| now.changes_since(&before)),
+            Some(before) => {
+                Fingerprint::take(tools.root()).await.map(|now| now.changes_since(&before))
+            }
             None => None,
         };
-        self.may_have_changed |= changes.as_ref().is_none_or(|changes| !changes.is_empty());
+        if changes.as_ref().is_none_or(|changes| !changes.is_empty()) {
+            (self.may_have_changed, self.has_failed_edit) = (true, false);
+        }
         let Some(changes) = changes else { return self.shown.clear() };
-        self.shown.retain(|file| !changes.iter().any(|change| change.is_of(root, &file.path)));
+        self.edited_scripts
+            .extend(changes.iter().filter_map(Change::edited_script).map(str::to_owned));
         if aids.contains(&Aid::Effects) && output.text == SILENT_SUCCESS {
             self.was_idle = changes.is_empty();
             output.text = effects::describe(&changes);
         }
         if aids.contains(&Aid::Checks)
-            && let Some(problem) = checks::syntax(&changes, dispatcher, scope).await
+            && let Some(problem) = checks::syntax(&changes, tools).await
         {
             output.text = format!("{}\n{problem}", output.text);
-            output.failed = true;
+            (output.failed, self.has_failed_edit) = (true, true);
+        }
+        let root = tools.root();
+        let is_stale = |file: &mut Shown| changes.iter().any(|it| it.is_of(root, &file.path));
+        self.lost.extend(self.shown.extract_if(.., is_stale).map(|file| file.path));
+        self.lost.retain(|path| !root.join(path).exists());
+        // The next call will be about what this one wrote: to mend it, or to answer from it.
+        let will_look = output.failed || wording::wants_telling(task);
+        if aids.contains(&Aid::Effects) && will_look && changes.len() <= MAX_FILES {
+            for path in changes.iter().filter_map(Change::written) {
+                let Some(file) = Shown::read(path, tools).await else { continue };
+                output.text = format!("{}\n{}", output.text, file.excerpt(task));
+                self.shown.push(file);
+            }
         }
     }
 }

@@ -2,15 +2,14 @@
 
 use std::collections::BTreeSet;
 use std::path::Path;
-use std::sync::Arc;
 
 use serde_json::json;
 
 use super::Guide;
 use super::opening::Shown;
-use super::questions;
-use crate::context::Listing;
-use crate::message::{Message, Role, ToolSpec};
+use super::questions::Choices;
+use crate::context::{Listing, wording};
+use crate::message::ToolSpec;
 use crate::model::Request;
 use crate::tool::{Kind, Offer};
 
@@ -18,87 +17,114 @@ use crate::tool::{Kind, Offer};
 const MAX_FAILURES: usize = 3;
 /// A reply that runs on is cut here, since a small model that passes this is nearly always looping.
 const MAX_REPLY_TOKENS: u32 = 512;
-/// The most lines of a file that are offered as the text to replace.
-const MAX_CHOICES: usize = 200;
+/// A longer name after a leading dot is a hidden file.
+const MAX_EXTENSION: usize = 4;
 
 impl Guide {
-    /// Sets the calls that make sense after `history`.
-    pub(in crate::agent) fn narrow(
+    /// Sets the calls that make sense next, in the workspace `root`.
+    pub(in crate::agent) async fn narrow(
         &self,
         request: &mut Request,
         task: &str,
-        history: &[Arc<Message>],
         offer: &Offer,
-        listing: &Listing,
+        root: &Path,
     ) {
         let failures = self.steps.iter().rev().take_while(|step| step.is_fruitless).count();
-        let last_result = history
-            .iter()
-            .rfind(|message| message.role == Role::Tool)
-            .map_or("", |result| &result.content);
-        let listed: Vec<_> = listing.files().collect();
-        let knows_every_path = listing.is_whole()
-            && !history.iter().any(|message| names_unlisted_path(&message.content, &listed));
+        let last_result = self.steps.last().map_or("", |step| &step.result);
+        let listing = Listing::read(root, true).await;
+        let texts = self.steps.iter().map(|step| step.result.as_str()).chain([task]);
+        let is_known = listing.is_whole() && !names_unlisted_path(texts, &listing, root);
+        let all = is_known.then_some(&listing);
         // Having got the same result twice, it has what it is going to get.
         let is_circling =
             self.steps.last().is_some_and(|step| step.is_repeat && !step.is_fruitless);
-
         let has_data = self.has_data || self.shown.iter().any(|file| file.is_seen_whole);
         let may_end =
             (has_data || !self.steps.is_empty()) && (failures == 0 || failures >= MAX_FAILURES);
+        let unmade = self.destinations(task, root);
+        let choices: Vec<_> = self.shown.iter().map(|file| Choices::new(file, task)).collect();
+        let is_plain_edit = self.stumbles > 0
+            && wording::edits(task)
+            && !wording::wants_telling(task)
+            && self.shown.iter().any(|file| file.is_seen_whole);
 
         let mut calls = Vec::new();
         for (call, kind) in offer.narrowed(last_result) {
             match kind {
                 Kind::EndsRun => calls.extend(may_end.then(|| ending(call, failures == 0))),
-                _ if is_circling => {}
-                _ if self.is_stuck_on(&call.name) => {}
-                Kind::NeedsFile | Kind::AsksFile if self.keeps_failing(&call.name) => {}
+                _ if is_circling || self.is_stuck_on(&call.name) => {}
+                Kind::Searches | Kind::Other => calls.push(call),
+                _ if self.keeps_failing(&call.name) => {}
+                // The words of a task are only a guess at its meaning, so a stumble lifts this.
+                _ if self.stumbles == 0 && self.goes_against(kind, task, !unmade.is_empty()) => {}
+                // Any other call that works would pass for progress.
+                Kind::AsksFile | Kind::MovesFiles if self.has_failed_edit => {}
+                Kind::AsksFile if is_plain_edit => {}
                 Kind::AsksFile => {
+                    let question =
+                        Some(task).filter(|_| self.stumbles == 0 && wording::only_asks(task));
                     calls.extend(
-                        self.shown.iter().flat_map(|file| questions::forms(&call, file, task)),
+                        choices.iter().flat_map(|choices| choices.queries(&call, question)),
                     );
-                    calls.extend(self.on_unshown(call, knows_every_path.then_some(listing)));
+                    // What a task names comes before what happens to lie beside it.
+                    let is_named = |file: &Shown| task.contains(&file.path);
+                    if !self.steps.is_empty() || !self.shown.iter().any(is_named) {
+                        calls.extend(self.on_unshown(call, all, task));
+                    }
                 }
-                Kind::NeedsFile => {
-                    calls.extend(self.on_files(call, knows_every_path.then_some(&listed)))
+                Kind::SavesRows => {
+                    calls.extend(
+                        choices.iter().filter_map(|choices| choices.saving(&call, &unmade)),
+                    );
                 }
-                Kind::MovesFiles if knows_every_path => calls.extend(on_existing(call, listing)),
-                Kind::MovesFiles | Kind::Other => calls.push(call),
+                Kind::ReadsFile => calls.extend(self.on_unread(call, all)),
+                Kind::EditsFile => calls.extend(self.edits(&call)),
+                Kind::ExtendsFile => calls.extend(on_paths(call, all.map(Listing::files))),
+                Kind::WritesFile => {
+                    let is_bound = self.stumbles == 0 && !unmade.is_empty();
+                    calls.extend(on_paths(call, is_bound.then(|| unmade.iter().copied())));
+                }
+                Kind::MovesFiles if is_known => calls.extend(on_existing(call, &listing)),
+                Kind::MovesFiles => calls.push(call),
             }
         }
         request.next_calls = Some(calls).filter(|calls| !calls.is_empty());
     }
 
-    /// The forms of a read or an edit that can succeed and tell something new. `all` is every file, if known.
-    fn on_files(&self, mut call: ToolSpec, all: Option<&Vec<&str>>) -> Vec<ToolSpec> {
-        let is_edit = call.parameters["properties"].get("old").is_some();
-        // The text to replace is listed only after a stumble: a model that starts to quote more than
-        // a line would be held to the first.
-        let is_settled = |file: &&Shown| {
-            if is_edit {
-                self.stumbles > 0 && file.is_complete && file.lines.len() <= MAX_CHOICES
-            } else {
-                file.is_seen_whole
+    /// Whether the task's words rule out a tool of this kind.
+    fn goes_against(&self, kind: Kind, task: &str, has_destination: bool) -> bool {
+        match kind {
+            Kind::AsksFile => {
+                let is_answered = |file: &Shown| file.is_complete && wording::only_asks(task);
+                wording::line_number(task).is_some() && self.shown.iter().any(is_answered)
             }
-        };
-        let settled: Vec<_> = self.shown.iter().filter(is_settled).collect();
-        let mut calls: Vec<_> =
-            settled.iter().filter(|_| is_edit).filter_map(|file| edit_of(&call, file)).collect();
-        if let Some(all) = all {
-            let left: Vec<_> =
-                all.iter().filter(|path| settled.iter().all(|file| file.path != **path)).collect();
-            if left.is_empty() {
-                return calls;
+            Kind::ReadsFile | Kind::Searches | Kind::EndsRun | Kind::Other => false,
+            _ if wording::only_asks(task) => true,
+            Kind::EditsFile | Kind::ExtendsFile => has_destination && !wording::edits(task),
+            // Written anew, a file loses what the model thinks unimportant.
+            Kind::WritesFile => !has_destination && !self.shown.is_empty() && !wording::makes(task),
+            Kind::MovesFiles => {
+                let is_opened = |file: &Shown| wording::looks_into(task, &file.path);
+                self.steps.is_empty() && self.shown.iter().any(is_opened)
             }
-            call.parameters["properties"]["path"] = json!({"enum": left});
+            Kind::SavesRows => false,
         }
-        calls.push(call);
-        calls
+    }
+
+    /// A read that can succeed and tell something new. `all` is every file, if known.
+    fn on_unread(&self, call: ToolSpec, all: Option<&Listing>) -> Option<ToolSpec> {
+        let is_unread =
+            |path: &&str| !self.shown.iter().any(|file| file.is_seen_whole && file.path == *path);
+        on_paths(call, all.map(|all| all.files().filter(is_unread)))
     }
 
     /// `call` on any file or folder that the model has not been shown.
-    fn on_unshown(&self, mut call: ToolSpec, all: Option<&Listing>) -> Option<ToolSpec> {
+    fn on_unshown(
+        &self,
+        mut call: ToolSpec,
+        all: Option<&Listing>,
+        task: &str,
+    ) -> Option<ToolSpec> {
         // Its columns are unknown, and would be guessed.
         let is_known = |name: &str| ["path", "want", "containing"].contains(&name);
         call.parameters["properties"].as_object_mut()?.retain(|name, _| is_known(name));
@@ -107,6 +133,10 @@ impl Guide {
         let is_unshown = |path: &&str| self.shown.iter().all(|file| file.path != **path);
         let mut left: Vec<_> = all.names().filter(is_unshown).collect();
         left.extend((!left.is_empty()).then_some("."));
+        // Asked about them all, it would take the first for the lot.
+        if self.steps.is_empty() && wording::means_all(task) {
+            left.retain(|name| name.ends_with(['/', '.']));
+        }
         call.parameters["properties"]["path"] = json!({"enum": left});
         (!left.is_empty()).then_some(call)
     }
@@ -144,15 +174,31 @@ fn on_existing(mut call: ToolSpec, listing: &Listing) -> Option<ToolSpec> {
     (!choices.is_empty()).then_some(call)
 }
 
+/// `call` on one of `paths`, or on any if they are not known.
+pub(super) fn on_paths<'a>(
+    mut call: ToolSpec,
+    paths: Option<impl Iterator<Item = &'a str>>,
+) -> Option<ToolSpec> {
+    let Some(paths) = paths else { return Some(call) };
+    let paths: Vec<_> = paths.collect();
+    call.parameters["properties"]["path"] = json!({"enum": paths});
+    (!paths.is_empty()).then_some(call)
+}
+
 /// A hidden file, or one elsewhere, is in no listing, but a task or a result may name it.
-fn names_unlisted_path(text: &str, listed: &[&str]) -> bool {
-    let words = text
-        .split(|c: char| c.is_whitespace() || "\"'`".contains(c))
-        .map(|word| word.trim_start_matches("./"));
-    let is_extension = |word: &str| listed.iter().any(|file| file.ends_with(word));
-    words
-        .filter(|word| !is_extension(word))
-        .any(|word| word.starts_with(['.', '/', '~']) && word.contains(char::is_alphanumeric))
+fn names_unlisted_path<'a>(
+    texts: impl Iterator<Item = &'a str>,
+    listing: &Listing,
+    root: &Path,
+) -> bool {
+    let is_extension = |word: &str| listing.files().any(|file| file.ends_with(word));
+    // After a change of extension, the new one is in the task and not yet on any file.
+    let is_path = |word: &str| match word.strip_prefix('.') {
+        Some(name) => name.len() > MAX_EXTENSION && !is_extension(word) || root.join(word).exists(),
+        None => word.starts_with(['/', '~']),
+    };
+    let mut words = texts.flat_map(wording::words).map(|word| word.trim_start_matches("./"));
+    words.any(|word| word.contains(char::is_alphanumeric) && is_path(word))
 }
 
 /// `finish` with an answer, which a small model often leaves out, and no claim of success after failures.
@@ -163,23 +209,4 @@ fn ending(mut finish: ToolSpec, may_succeed: bool) -> ToolSpec {
         finish.parameters["required"] = json!(["summary", "success"]);
     }
     finish
-}
-
-/// `patch` on `file`, where the text to replace can only be text that occurs in it once.
-fn edit_of(patch: &ToolSpec, file: &Shown) -> Option<ToolSpec> {
-    /// How many lines before a line may be needed to tell it from its like.
-    const MAX_CONTEXT: usize = 4;
-    let whole = file.lines.join("\n");
-    let spans =
-        (0..file.lines.len()).filter(|&end| !file.lines[end].trim().is_empty()).filter_map(|end| {
-            let spans = (end.saturating_sub(MAX_CONTEXT)..=end)
-                .rev()
-                .map(|start| file.lines[start..=end].join("\n").trim().to_owned());
-            spans.into_iter().find(|span| whole.matches(span.as_str()).count() == 1)
-        });
-    let choices: Vec<_> = spans.collect();
-    let mut edit = patch.clone();
-    edit.parameters["properties"]["path"] = json!({"const": file.path});
-    edit.parameters["properties"]["old"] = json!({"enum": choices});
-    (!choices.is_empty()).then_some(edit)
 }

@@ -1,18 +1,15 @@
 //! What comes with the task: the list of files, and excerpts of the ones that it is about.
-//!
-//! The files are read by the `read_file` tool, so policy and hooks decide as they would for the model.
 
 use std::collections::BTreeSet;
 use std::path::Path;
 
 use serde_json::json;
 
-use super::Guide;
-use crate::context::Listing;
-use crate::message::{ToolCall, text};
-use crate::tool::{Dispatcher, Judgement, Offer, Scope};
+use super::{Guide, Tools};
+use crate::context::{Listing, wording};
+use crate::message::text;
 
-const MAX_FILES: usize = 2;
+pub(super) const MAX_FILES: usize = 2;
 /// A file of up to this many tokens is shown whole. Reading is what a CPU spends its time on, and
 /// a model that sees a long file tries to count it by eye.
 const WHOLE_TOKENS: usize = 220;
@@ -21,6 +18,8 @@ const READ_TOKENS: usize = 20_000;
 const FIRST_LINES: usize = 3;
 const MATCHING_LINES: usize = 3;
 const LINE_BYTES: usize = 160;
+/// Stands for the lines that an excerpt leaves out.
+pub(super) const GAP: &str = "...";
 
 /// A file as it was when the model saw it.
 pub(super) struct Shown {
@@ -51,7 +50,13 @@ impl Shown {
         })
     }
 
-    fn excerpt(&self, task: &str) -> String {
+    /// Reads `path` as the model would have to, unless that is refused or needs approval.
+    pub(super) async fn read(path: &str, tools: &Tools<'_>) -> Option<Self> {
+        let output = tools.call("read_file", json!({"path": path}), READ_TOKENS).await?;
+        Self::parse(path, &output.text)
+    }
+
+    pub(super) fn excerpt(&self, task: &str) -> String {
         if self.is_seen_whole {
             return format!("{}:\n```\n{}\n```", self.path, self.lines.join("\n"));
         }
@@ -63,7 +68,7 @@ impl Shown {
         for &index in &chosen {
             shown.push(text::clip(&self.lines[index], LINE_BYTES));
             if !chosen.contains(&(index + 1)) && Some(index) != last {
-                shown.push("...".into());
+                shown.push(GAP.into());
             }
         }
         let size = if self.is_complete { "" } else { "over " };
@@ -97,31 +102,10 @@ impl Shown {
 
 impl Guide {
     /// The note that goes ahead of `task`.
-    pub(in crate::agent) async fn opening(
-        &mut self,
-        task: &str,
-        dispatcher: &Dispatcher,
-        offer: &Offer,
-        scope: Scope,
-    ) -> String {
-        let root = dispatcher.bench.policy.workspace().root();
-        let listing = Listing::read(root, true).await;
-        let scope = Scope { output_tokens: READ_TOKENS, ..scope };
-        for (path, number) in files_meant(task, root, &listing)
-            .into_iter()
-            .zip(1..)
-            .filter(|_| offer.has("read_file"))
-        {
-            let call = ToolCall::new(
-                format!("opening_{number}"),
-                "read_file",
-                json!({"path": path}).to_string(),
-            );
-            if let Judgement::Ready(ready) = dispatcher.judge(offer, &call, &scope).await
-                && let Ok(output) = dispatcher.run(*ready).await
-            {
-                self.shown.extend(Shown::parse(&path, &output.text));
-            }
+    pub(in crate::agent) async fn opening(&mut self, task: &str, tools: &Tools<'_>) -> String {
+        let listing = Listing::read(tools.root(), true).await;
+        for path in files_meant(task, tools.root(), &listing) {
+            self.shown.extend(Shown::read(&path, tools).await);
         }
         let excerpts = self.shown.iter().map(|file| file.excerpt(task));
         [listing.line()].into_iter().chain(excerpts).collect::<Vec<_>>().join("\n")
@@ -130,9 +114,7 @@ impl Guide {
 
 /// The files that `task` names, in full or without their extension; failing that, all of a tiny workspace.
 fn files_meant(task: &str, root: &Path, listing: &Listing) -> Vec<String> {
-    let words = task.split(|c: char| c.is_whitespace() || "\"'`()[]<>,;:?!".contains(c)).take(300);
-    let words: Vec<_> =
-        words.map(|word| word.trim_end_matches('.')).filter(|word| !word.is_empty()).collect();
+    let words: Vec<_> = wording::words(task).collect();
     let listed = |word: &str, part: fn(&Path) -> Option<&std::ffi::OsStr>| {
         listing
             .files()
@@ -149,11 +131,20 @@ fn files_meant(task: &str, root: &Path, listing: &Listing) -> Vec<String> {
     if files.is_empty() {
         files = words
             .iter()
-            .filter(|word| word.len() > 3)
+            .filter(|word| word.len() > 3 && !root.join(word).is_dir())
             .filter_map(|word| listed(word, Path::file_stem))
             .collect();
     }
-    if files.is_empty() && listing.is_whole() && listing.files().count() <= MAX_FILES {
+    // A file that is shown gets edited, so none is shown to a task that names another place.
+    let is_place = |word: &&str| {
+        wording::extension(word).is_some() || word.contains('/') || root.join(word).is_dir()
+    };
+    let is_tiny = listing.is_whole() && listing.files().count() <= MAX_FILES;
+    if files.is_empty()
+        && is_tiny
+        && !words.iter().any(is_place)
+        && wording::destinations(task).is_empty()
+    {
         files = listing.files().map(str::to_owned).collect();
     }
     let mut seen = BTreeSet::new();

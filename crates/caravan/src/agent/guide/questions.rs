@@ -1,4 +1,4 @@
-//! The forms of `query` that fit a file which the model was shown: its columns, and text that is in it.
+//! The forms of `query` and `save` that fit a file which the model was shown: its columns, and text that is in it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -6,6 +6,7 @@ use std::path::Path;
 use serde_json::{Value, json};
 
 use super::opening::Shown;
+use crate::context::wording;
 use crate::message::ToolSpec;
 use crate::tool::builtin::header_of;
 
@@ -15,63 +16,157 @@ const MAX_PHRASE_WORDS: usize = 3;
 const COMMON_WORDS: usize = 12;
 const MIN_STEM: usize = 4;
 
-pub(super) fn forms(query: &ToolSpec, file: &Shown, task: &str) -> Vec<ToolSpec> {
-    let header = file.lines.first().and_then(|line| header_of(Path::new(&file.path), line));
-    let rows = &file.lines[usize::from(header.is_some())..];
-    let task = task.replace(&file.path, " ");
-    let task: Vec<_> = words(&task).take(MAX_TASK_WORDS).collect();
-    let mut containing = phrases(&task, rows);
-    // Asked for it, the model takes the filter that the task names. Left to itself, it forgets it.
-    let is_filtered = !containing.is_empty() && file.is_complete;
-    if is_filtered {
-        containing.insert(String::new());
-    } else if header.is_none() {
-        containing.extend(common_words(rows));
-    }
-    let numbers = task.iter().filter_map(|word| word.parse().ok().filter(Value::is_number));
-    let numbers: Vec<_> = numbers.filter(|_| header.is_some()).collect();
-    let columns = match &header {
-        Some((_, names)) => names.clone(),
-        None => {
-            let fields = rows.iter().map(|row| row.split_whitespace().count()).min().unwrap_or(0);
-            (1..=fields).filter(|_| fields > 1).map(|place| place.to_string()).collect()
-        }
-    };
+/// The figures that `query` works out, and the words by which people ask for each.
+const FIGURES: [(&str, &str); 7] = [
+    ("count", "many count number often times total long length"),
+    ("count_distinct", "many number distinct unique different"),
+    ("most_common", "most commonest frequent common popular top favourite favorite busiest"),
+    ("sum", "many sum total add altogether combined overall together"),
+    ("average", "average mean avg typical"),
+    ("first", "first earliest oldest initial start started begin began"),
+    ("last", "last latest newest final finally recent recently end ended current finish finished"),
+];
+const RANKS: &str = "most least max maximum min minimum peak best worst top";
 
-    let form = |wants: &[&str], columns: &[String], needs_column: bool| {
-        let mut form = query.clone();
+/// The values that the arguments can take, for one file and one task.
+pub(super) struct Choices<'a> {
+    file: &'a Shown,
+    rows: &'a [String],
+    is_table: bool,
+    columns: Vec<String>,
+    /// Of a table's columns, those that hold numbers, and those that the task names.
+    numeric: Vec<String>,
+    named: Vec<String>,
+    containing: BTreeSet<String>,
+    /// Asked for it, the model takes the filter that the task names. Left to itself, it forgets it.
+    is_filtered: bool,
+    /// The task's own, as bounds.
+    numbers: Vec<Value>,
+}
+
+impl<'a> Choices<'a> {
+    pub(super) fn new(file: &'a Shown, task: &str) -> Self {
+        // The name of another file may be what is looked for, as in a log of requests.
+        let names_file = |word: &str| {
+            word == file.path
+                || wording::is_file_name(word) && !file.lines.iter().any(|line| line.contains(word))
+        };
+        let header = file.lines.first().and_then(|line| header_of(Path::new(&file.path), line));
+        let is_table = header.is_some();
+        let rows = &file.lines[usize::from(is_table)..];
+        let task = words(task).filter(|word| *word != "a" && !names_file(word));
+        let task: Vec<_> = task.take(MAX_TASK_WORDS).collect();
+        let mut containing = phrases(&task, rows);
+        let is_filtered = !containing.is_empty() && file.is_complete;
+        if is_filtered {
+            containing.insert(String::new());
+        } else if !is_table {
+            containing.extend(common_words(rows));
+        }
+        let numbers = task.iter().filter_map(|word| word.parse().ok().filter(Value::is_number));
+        let numbers = numbers.filter(|_| is_table).collect();
+        let numeric = header.as_ref().map(|header| header.numeric(rows)).unwrap_or_default();
+        let columns = header.map_or_else(|| positions(rows), |header| header.names);
+        let is_named = |column: &&String| {
+            let mut parts =
+                column.split(|c: char| !c.is_alphanumeric()).filter(|it| !it.is_empty());
+            parts.any(|part| {
+                task.iter().any(|word| is_alike(part, word) || is_alike(word, "column"))
+            })
+        };
+        let named = columns.iter().filter(is_named).filter(|_| is_table).cloned().collect();
+        Self { file, rows, is_table, columns, numeric, named, containing, is_filtered, numbers }
+    }
+
+    /// With a `question`, a figure is offered only if the question has a word for it.
+    pub(super) fn queries(&self, query: &ToolSpec, question: Option<&str>) -> Vec<ToolSpec> {
+        if question.is_some_and(|question| self.is_plain_to_see(question)) {
+            return Vec::new();
+        }
+        let form = |wants: &[&str], columns: &[String], needs_column: bool| {
+            let is_meant = |want: &&&str| question.is_none_or(|question| is_meant(want, question));
+            let wants: Vec<_> = wants.iter().filter(is_meant).collect();
+            let wanted = ("want", json!({"enum": wants}));
+            self.form(query, wanted, columns, needs_column).filter(|_| !wants.is_empty())
+        };
+        let (columns, is_table) = (&self.columns[..], self.is_table);
+        let compared = if self.numbers.is_empty() { &[] } else { &self.numeric[..] };
+        let mut forms = vec![form(&["count", "find", "first", "last"], compared, false)];
+        if is_table || has_repeats(self.rows, columns.len()) {
+            forms.push(form(
+                &["count_distinct", "most_common"],
+                columns,
+                is_table || !has_repeats(self.rows, 0),
+            ));
+        }
+        let has_digits = |row: &String| row.contains(|c: char| c.is_ascii_digit());
+        if !self.numeric.is_empty() || !is_table && self.rows.iter().any(has_digits) {
+            forms.push(form(&["sum", "average", "max", "min"], &self.numeric, is_table));
+        }
+        forms.into_iter().flatten().collect()
+    }
+
+    /// Whether the answer stands in a text that the model has before it, with nothing to work out.
+    fn is_plain_to_see(&self, question: &str) -> bool {
+        let ranks =
+            |word: &str| word.len() > 4 && word.ends_with("est") || wording::is_among(word, RANKS);
+        let wants_figure = FIGURES.iter().any(|(_, words)| wording::has_any(question, words));
+        self.file.is_seen_whole
+            && !self.is_table
+            && !wants_figure
+            && !wording::words(question).any(ranks)
+    }
+
+    /// A copy of every line of a text is work for `copy`.
+    pub(super) fn saving(&self, save: &ToolSpec, to: &[&str]) -> Option<ToolSpec> {
+        let form = self.form(save, ("to", json!({"enum": to})), &self.named, false);
+        form.filter(|_| {
+            !to.is_empty() && (self.is_table || self.is_filtered || !self.file.is_complete)
+        })
+    }
+
+    fn form(
+        &self,
+        tool: &ToolSpec,
+        (name, schema): (&str, Value),
+        columns: &[String],
+        needs_column: bool,
+    ) -> Option<ToolSpec> {
+        let mut form = tool.clone();
         let properties = form.parameters["properties"].as_object_mut()?;
-        properties["path"] = json!({"const": file.path});
+        (properties["path"], properties[name]) = (json!({"const": self.file.path}), schema);
         let mut choose = |name: &str, choices: Value| match choices.as_array().map(Vec::len) {
             Some(1..) => properties[name] = json!({"enum": choices}),
             _ => _ = properties.shift_remove(name),
         };
         // What is past the end of an excerpt cannot be listed.
-        if file.is_complete {
-            choose("containing", json!(containing));
+        if self.file.is_complete {
+            choose("containing", json!(self.containing));
         }
-        choose("want", json!(wants));
         choose("column", json!(columns));
-        choose("above", json!(numbers));
-        choose("below", json!(numbers));
-        let required =
-            [("path", true), ("want", true), ("column", needs_column), ("containing", is_filtered)];
-        let required =
-            required.into_iter().filter_map(|(name, is_required)| is_required.then_some(name));
-        form.parameters["required"] = required.collect();
+        choose("above", json!(self.numbers));
+        choose("below", json!(self.numbers));
+        let needed = [("column", needs_column), ("containing", self.is_filtered)];
+        let needed = needed.into_iter().filter_map(|(name, is_needed)| is_needed.then_some(name));
+        form.parameters["required"] = ["path", name].into_iter().chain(needed).collect();
         Some(form)
-    };
-    let compared = if numbers.is_empty() { &[] } else { &columns[..] };
-    let is_table = header.is_some();
-    let mut forms = vec![form(&["count", "find", "first", "last"], compared, false)];
-    if is_table || has_repeats(rows, columns.len()) {
-        forms.push(form(&["count_distinct", "most_common"], &columns, is_table));
     }
-    if rows.iter().any(|row| row.contains(|c: char| c.is_ascii_digit())) {
-        let summed = if is_table { &columns[..] } else { &[] };
-        forms.push(form(&["sum", "average", "max", "min"], summed, is_table));
+}
+
+fn is_meant(want: &str, question: &str) -> bool {
+    let is_asked = |words: &str| wording::has_any(question, words);
+    if want == "find" {
+        return !is_asked("most average many");
     }
-    forms.into_iter().flatten().collect()
+    let figure = FIGURES.iter().find(|(figure, _)| *figure == want);
+    // "How much" alone may as well be one value.
+    figure.is_none_or(|(_, words)| is_asked(words) || want == "sum" && is_asked("much"))
+}
+
+/// The places of the words that every row has, counted from 1.
+fn positions(rows: &[String]) -> Vec<String> {
+    let fields = rows.iter().map(|row| row.split_whitespace().count()).min().unwrap_or(0);
+    (1..=fields).filter(|_| fields > 1).map(|place| place.to_string()).collect()
 }
 
 /// Whether two rows are the same, or the same in one of their first `fields`.
@@ -87,20 +182,19 @@ fn words(text: &str) -> impl Iterator<Item = &str> {
     words.map(|word| word.trim_matches(['.', ':', '?', '!', '`'])).filter(|word| !word.is_empty())
 }
 
-/// The runs of words in `rows` that the task has too and that tell rows apart. Endings may differ.
+/// Whether two words are the same, but for their case and ending.
+fn is_alike(word: &str, other: &str) -> bool {
+    let (short, long) = if word.len() < other.len() { (word, other) } else { (other, word) };
+    long.split_at_checked(short.len()).is_some_and(|(start, ending)| {
+        let is_ending = matches!(ending, "" | "s")
+            || (short.len() >= MIN_STEM && ending.chars().all(char::is_alphabetic));
+        is_ending && start.eq_ignore_ascii_case(short)
+    })
+}
+
+/// The runs of words in `rows` that the task has too and that tell rows apart.
 fn phrases(task: &[&str], rows: &[String]) -> BTreeSet<String> {
-    let task: Vec<_> = task.iter().map(|word| word.to_lowercase()).collect();
-    let is_alike = |word: &str, other: &str| {
-        let (short, long) = if word.len() < other.len() { (word, other) } else { (other, word) };
-        long.strip_prefix(short).is_some_and(|ending| {
-            matches!(ending, "" | "s")
-                || (short.len() >= MIN_STEM && ending.chars().all(char::is_alphabetic))
-        })
-    };
-    let is_in_task = |word: &&str| {
-        let word = word.to_lowercase();
-        task.iter().any(|other| is_alike(&word, other))
-    };
+    let is_in_task = |word: &&str| task.iter().any(|other| is_alike(word, other));
     let mut found = BTreeSet::new();
     for row in rows {
         let row_words: Vec<_> = words(row).collect();
@@ -122,7 +216,8 @@ fn common_words(rows: &[String]) -> Vec<String> {
             words(row).filter(|word| word.chars().all(char::is_alphabetic)).collect();
         distinct.into_iter().for_each(|word| *times.entry(word).or_default() += 1);
     }
-    let mut common: Vec<_> = times.into_iter().filter(|(_, times)| *times < rows.len()).collect();
+    let mut common: Vec<_> =
+        times.into_iter().filter(|(_, times)| (2..rows.len()).contains(times)).collect();
     common.sort_by_key(|(_, times)| std::cmp::Reverse(*times));
     common.into_iter().take(COMMON_WORDS).map(|(word, _)| word.to_owned()).collect()
 }

@@ -15,15 +15,13 @@ use crate::tool::{Access, Context, Kind, Output, Spec, Tool, ToolError, Toolset}
 
 pub(super) fn tools() -> Toolset {
     let on_files = |name, about| Spec { kind: Kind::MovesFiles, ..Spec::new(name, about) };
+    let append = Spec::new("append", "Add a line at the end of a file.");
     Toolset::default()
-        .with(Chore::new(on_files("rename", "Rename a file."), |it: &Transfer| it.command("mv")))
+        .with(Chore::new(on_files("rename", "Rename files."), |it: &Transfer| it.command("mv")))
         .with(Chore::new(on_files("move", "Move files to a folder."), Transfer::move_into))
         .with(Chore::new(on_files("copy", "Copy files."), |it: &Transfer| it.command("cp -Rp")))
         .with(Chore::new(on_files("delete", "Delete files."), Removal::command))
-        .with(Chore::new(
-            Spec::new("append", "Add a line at the end of a file."),
-            Addition::command,
-        ))
+        .with(Chore::new(Spec { kind: Kind::ExtendsFile, ..append }, Addition::command))
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -44,9 +42,25 @@ impl Transfer {
         self.with_folder("mv", self.files.contains('*') || !self.to.contains('.'))
     }
 
+    /// What `*` matches in `files` takes its place in `to`. No file is replaced.
+    fn each(&self, program: &str) -> Result<String, ToolError> {
+        let ends = |text: &str| {
+            let ends = text.split_once('*').filter(|(_, end)| !end.contains('*'));
+            let (start, end) = ends.ok_or(ToolError::new("`files` and `to` each need one *"))?;
+            Ok::<_, ToolError>((quote(start)?.into_owned(), quote(end)?.into_owned()))
+        };
+        let ((start, end), (new_start, new_end)) = (ends(&self.files)?, ends(&self.to)?);
+        let folder = self.to.rsplit_once('/').map_or(".", |(folder, _)| folder);
+        let each = format!(
+            "for f in {}; do m=${{f#{start}}}; {program} -n -- \"$f\" {new_start}\"${{m%{end}}}\"{new_end} || exit; done",
+            pattern(&self.files)?
+        );
+        Ok(format!("mkdir -p -- {} && ({each})", quote(folder)?))
+    }
+
     fn with_folder(&self, program: &str, is_folder: bool) -> Result<String, ToolError> {
         if self.to.contains('*') {
-            return Err(ToolError::new("`to` must be one name or folder; use a loop in bash"));
+            return self.each(program);
         }
         let parent = self.to.rsplit_once('/').map_or("", |(folder, _)| folder);
         let command = format!("{program} -- {} {}", pattern(&self.files)?, quote(&self.to)?);

@@ -18,7 +18,7 @@ use crate::fs::Opener;
 use crate::ignores::Trail;
 use crate::message::Secrets;
 use crate::tool::context::abandonable;
-use crate::tool::{Access, Context, Output, Spec, Tool, ToolError};
+use crate::tool::{Access, Context, Kind, Output, Spec, Tool, ToolError};
 
 const DEFAULT_HITS: usize = 50;
 const MAX_HITS: usize = 200;
@@ -59,16 +59,18 @@ impl Tool for Grep {
     type Args = Args;
 
     fn spec(&self) -> Spec {
-        Spec::new("grep", "Find the lines that match a pattern, in a file or directory.")
-            .aliases(&["rg", "ripgrep", "grep_search", "search_files"])
-            .advanced_arguments(&[
-                "limit",
-                "case_sensitive",
-                "glob",
-                "context",
-                "files_only",
-                "include_ignored",
-            ])
+        let spec =
+            Spec::new("grep", "Find the lines that match a pattern, in a file or directory.")
+                .aliases(&["rg", "ripgrep", "grep_search", "search_files"])
+                .advanced_arguments(&[
+                    "limit",
+                    "case_sensitive",
+                    "glob",
+                    "context",
+                    "files_only",
+                    "include_ignored",
+                ]);
+        Spec { kind: Kind::Searches, ..spec }
     }
 
     fn access(&self, args: &Args) -> Access {
@@ -111,7 +113,9 @@ fn search(args: &Args, cx: &Context, cancel: &CancellationToken) -> Result<Outpu
     let (mut searched, mut problem) = (0, None);
     let trail = (!args.include_ignored).then(|| Arc::new(Trail::new(root)));
     let mut opener = Opener::default();
-    for path in files(root, args, trail.clone(), cx)?.take_while(|_| !cancel.is_cancelled()) {
+    for path in
+        files(root, args.glob.as_deref(), trail.clone(), cx)?.take_while(|_| !cancel.is_cancelled())
+    {
         hits.name = cx.bench.policy.workspace().relative(&path).display().to_string();
         let file = opener.open(path);
         if let Err(error) = file.and_then(|file| searcher.search_file(&matcher, &file, &mut hits)) {
@@ -145,14 +149,14 @@ fn search(args: &Args, cx: &Context, cancel: &CancellationToken) -> Result<Outpu
 }
 
 /// The regular files under `root`, in order, without secrets and without following links.
-fn files(
+pub(super) fn files(
     root: &Path,
-    args: &Args,
+    glob: Option<&str>,
     trail: Option<Arc<Trail>>,
     cx: &Context,
 ) -> Result<impl Iterator<Item = PathBuf>, ToolError> {
     let mut only = OverrideBuilder::new(root);
-    if let Some(glob) = args.glob.as_ref().filter(|glob| !glob.is_empty()) {
+    if let Some(glob) = glob.filter(|glob| !glob.is_empty()) {
         only.add(glob).map_err(ToolError::new)?;
     }
     let only = only.build().map_err(ToolError::new)?;

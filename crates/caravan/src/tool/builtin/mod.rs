@@ -51,6 +51,9 @@ pub(crate) fn with_forms(mut tools: Toolset) -> Toolset {
     if tools.resolve("read_file").is_some() {
         tools = tools.with(query::Query);
     }
+    if tools.resolve("read_file").and(tools.resolve("write_file")).is_some() {
+        tools = tools.with(query::Save);
+    }
     if tools.resolve("bash").is_some() {
         tools = tools.and(chores::tools());
     }

@@ -32,7 +32,7 @@ impl Tool for Patch {
             "patch",
             "Replace the text old, which must occur once in the file, with new.",
         );
-        Spec { kind: Kind::NeedsFile, ..spec.mutating().advanced_arguments(&["replace_all"]) }
+        Spec { kind: Kind::EditsFile, ..spec.mutating().advanced_arguments(&["replace_all"]) }
     }
 
     fn access(&self, args: &Args) -> Access {

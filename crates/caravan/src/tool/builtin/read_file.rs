@@ -45,7 +45,7 @@ impl Tool for ReadFile {
             "cat",
         ]);
         Spec {
-            kind: Kind::NeedsFile,
+            kind: Kind::ReadsFile,
             ..spec.advanced_arguments(&["offset", "limit", "max_tokens"])
         }
     }

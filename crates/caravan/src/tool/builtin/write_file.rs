@@ -10,7 +10,7 @@ use super::count;
 use super::edit::{self, BOM};
 use crate::message::Secrets;
 use crate::tool::context::blocking;
-use crate::tool::{Access, Context, Output, Spec, Tool, ToolError};
+use crate::tool::{Access, Context, Kind, Output, Spec, Tool, ToolError};
 
 pub(super) struct WriteFile;
 
@@ -24,9 +24,9 @@ impl Tool for WriteFile {
     type Args = Args;
 
     fn spec(&self) -> Spec {
-        Spec::new("write_file", "Create a file, or replace all of its content.")
-            .aliases(&["create_file", "edit_file", "write", "save_file"])
-            .mutating()
+        let spec = Spec::new("write_file", "Create a file, or replace all of its content.")
+            .aliases(&["create_file", "edit_file", "write", "save_file"]);
+        Spec { kind: Kind::WritesFile, ..spec.mutating() }
     }
 
     fn access(&self, args: &Args) -> Access {

@@ -9,6 +9,7 @@ use serde_json::{Map, Value};
 
 use super::draft::Kept;
 use super::effort_name;
+use crate::message::text::is_portable;
 use crate::message::{Image, Message, Reasoning, ToolCall};
 use crate::model::remote::concession::{Concession, Concessions};
 use crate::model::remote::registry::Quirks;
@@ -158,10 +159,6 @@ pub(super) fn answered_name(calls: &[ToolCall], result: &Message) -> String {
 
 pub(super) fn arguments(call: &ToolCall) -> Map<String, Value> {
     serde_json::from_str(&call.arguments).unwrap_or_default()
-}
-
-fn is_portable(c: char) -> bool {
-    c.is_ascii_alphanumeric() || c == '_' || c == '-'
 }
 
 #[cfg(test)]

@@ -4,6 +4,7 @@
 //! here is one of a few values, which a decoder can enforce.
 
 mod rows;
+mod save;
 mod tally;
 
 use std::io::{self, BufRead, BufReader, Cursor};
@@ -11,11 +12,15 @@ use std::path::{Path, PathBuf};
 
 use schemars::JsonSchema;
 use serde::Deserialize;
+use tokio_util::sync::CancellationToken;
 
 pub(crate) use self::rows::header_of;
 use self::rows::{Filter, Rows};
+pub(super) use self::save::Save;
 use self::tally::{Tally, Want};
-use crate::tool::context::blocking;
+use super::{count, grep};
+use crate::fs::Opener;
+use crate::tool::context::abandonable;
 use crate::tool::{Access, Context, Kind, Output, Spec, Tool, ToolError};
 
 const MAX_ENTRIES: usize = 100_000;
@@ -47,24 +52,58 @@ impl Tool for Query {
 
     async fn run(&self, args: Args, cx: &Context) -> Result<Output, ToolError> {
         let cx = cx.clone();
-        blocking(move || {
-            let failed = |error| cx.unreadable(&args.path, &error);
-            let file: Box<dyn BufRead> = match cx.resolved(&args.path)? {
-                dir if dir.is_dir() => Box::new(Cursor::new(listing(dir).map_err(failed)?)),
-                _ => Box::new(BufReader::new(cx.open(&args.path)?)),
-            };
-            let mut rows = Rows::open(file, &args.path, args.column.as_deref()).map_err(failed)?;
-            let filter = Filter::new(args.containing.as_deref(), args.above, args.below)?;
-            let mut tally = Tally::new(args.want);
-            while let Some(row) = rows.next(cx.secrets()).map_err(failed)? {
-                if filter.passes(&row) {
-                    tally.add(row)?;
-                }
-            }
-            tally.report(rows.column(), &format!("{}{filter}", rows.noun())).map(Output::text)
-        })
-        .await?
+        abandonable(move |cancel| answer(&args, &cx, cancel).map(Output::text)).await?
     }
+}
+
+fn answer(args: &Args, cx: &Context, cancel: &CancellationToken) -> Result<String, ToolError> {
+    let failed = |error| cx.unreadable(&args.path, &error);
+    let filter = Filter::new(args.containing.as_deref(), args.above, args.below)?;
+    let mut tally = Tally::new(args.want);
+    let path = cx.resolved(&args.path)?;
+    let file: Box<dyn BufRead> = match path.is_dir() {
+        true => Box::new(Cursor::new(listing(path).map_err(failed)?)),
+        false => Box::new(BufReader::new(cx.open(&args.path)?)),
+    };
+    let mut rows = Rows::open(file, &args.path, args.column.as_deref()).map_err(failed)?;
+    while let Some(row) = rows.next().map_err(failed)?.filter(|_| !cancel.is_cancelled()) {
+        let row = row.redacted(cx.secrets());
+        if filter.passes(&row) {
+            tally.add(row)?;
+        }
+    }
+    let mut counted = format!("{}{filter}", rows.noun());
+    if path.is_dir() && tally.is_empty() && filter.has_text() {
+        let files = within_files(path, &filter, &mut tally, cx, cancel)?;
+        counted += &format!(" in {}", count(files, "file"));
+    }
+    tally.report(rows.table(), rows.column(), &counted)
+}
+
+/// Tallies the lines of the texts under `dir`, and gives how many had one that passes.
+fn within_files(
+    dir: &Path,
+    filter: &Filter,
+    tally: &mut Tally,
+    cx: &Context,
+    cancel: &CancellationToken,
+) -> Result<usize, ToolError> {
+    let (mut opener, mut holders) = (Opener::default(), 0);
+    for path in grep::files(dir, None, None, cx)?.take_while(|_| !cancel.is_cancelled()) {
+        let name = cx.bench.policy.workspace().relative(&path).display().to_string();
+        let file = opener.open(path).map(BufReader::new);
+        let Ok(mut rows) = file.and_then(|file| Rows::open(file, dir, None)) else { continue };
+        let mut is_holder = false;
+        while let Ok(Some(row)) = rows.next() {
+            let mut row = row.redacted(cx.secrets());
+            if filter.passes(&row) {
+                (row.line, is_holder) = (format!("{name}: {}", row.line), true);
+                tally.add(row)?;
+            }
+        }
+        holders += usize::from(is_holder);
+    }
+    Ok(holders)
 }
 
 /// A folder as a text with a line for each visible entry, such as `a.txt 12 bytes`.

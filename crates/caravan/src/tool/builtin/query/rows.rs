@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::io::{self, BufRead, Read};
+use std::iter::repeat;
 use std::path::Path;
 
 use regex::{Regex, RegexBuilder};
@@ -18,6 +19,11 @@ pub(super) struct Row {
 }
 
 impl Row {
+    /// Before anything is cut, since half a key is not recognised.
+    pub(super) fn redacted(self, secrets: &Secrets) -> Self {
+        Self { line: secrets.redact(self.line), cell: self.cell.map(|cell| secrets.redact(cell)) }
+    }
+
     pub(super) fn value(&self) -> &str {
         self.cell.as_deref().unwrap_or(&self.line).trim()
     }
@@ -33,8 +39,35 @@ impl Row {
     }
 }
 
-/// The separator and the column names of a file that is named as a table.
-pub(crate) fn header_of(path: &Path, first_line: &str) -> Option<(u8, Vec<String>)> {
+/// The first line of a table.
+pub(crate) struct Header {
+    pub(super) line: String,
+    pub(super) separator: u8,
+    pub(crate) names: Vec<String>,
+}
+
+impl Header {
+    /// The columns that have a number in one of `rows`.
+    pub(crate) fn numeric(&self, rows: &[String]) -> Vec<String> {
+        let rows: Vec<_> = rows.iter().map(|row| cells(row, self.separator)).collect();
+        let has_number = |place: usize| {
+            rows.iter()
+                .any(|cells| cells.get(place).is_some_and(|cell| cell.parse::<f64>().is_ok()))
+        };
+        let names = self.names.iter().enumerate().filter(|(place, _)| has_number(*place));
+        names.map(|(_, name)| name.clone()).collect()
+    }
+
+    /// Such as `name: Al, kg: 7`, since a small model miscounts commas.
+    pub(super) fn label(&self, line: &str) -> String {
+        let names = self.names.iter().map(|name| format!("{name}: ")).chain(repeat(String::new()));
+        let cells = names.zip(cells(line, self.separator)).map(|(name, cell)| name + &cell);
+        cells.collect::<Vec<_>>().join(", ")
+    }
+}
+
+/// `first_line` as a header, if the file is named as a table.
+pub(crate) fn header_of(path: &Path, first_line: &str) -> Option<Header> {
     let extension = path.extension()?.to_str()?.to_lowercase();
     let uses = |separator: &u8| first_line.bytes().filter(|byte| byte == separator).count();
     let separator = match extension.as_str() {
@@ -42,10 +75,10 @@ pub(crate) fn header_of(path: &Path, first_line: &str) -> Option<(u8, Vec<String
         "csv" => (*b"\t;,").into_iter().max_by_key(uses)?,
         _ => return None,
     };
-    Some((separator, cells(first_line, separator)))
+    Some(Header { line: first_line.to_owned(), separator, names: cells(first_line, separator) })
 }
 
-fn cells(line: &str, separator: u8) -> Vec<String> {
+pub(super) fn cells(line: &str, separator: u8) -> Vec<String> {
     let mut reader = csv::ReaderBuilder::new();
     reader.delimiter(separator).has_headers(false).buffer_capacity(line.len() + 1);
     let record = reader.from_reader(line.as_bytes()).into_records().flatten().next();
@@ -56,7 +89,7 @@ pub(super) struct Rows<R> {
     file: R,
     /// The first line, if it is no header.
     waiting: Option<String>,
-    separator: Option<u8>,
+    table: Option<Header>,
     /// Its place and its name.
     column: Option<(usize, String)>,
 }
@@ -64,14 +97,14 @@ pub(super) struct Rows<R> {
 impl<R: BufRead> Rows<R> {
     /// `column` is a name in a table's header, or a position counted from 1.
     pub(super) fn open(file: R, path: &Path, column: Option<&str>) -> io::Result<Self> {
-        let mut rows = Self { file, waiting: None, separator: None, column: None };
+        let mut rows = Self { file, waiting: None, table: None, column: None };
         let first = rows.line()?;
-        let (separator, names) = first.as_ref().and_then(|line| header_of(path, line)).unzip();
-        (rows.separator, rows.waiting) = (separator, first.filter(|_| separator.is_none()));
+        rows.table = first.as_ref().and_then(|line| header_of(path, line));
+        rows.waiting = first.filter(|_| rows.table.is_none());
         let Some(column) = column.map(str::trim).filter(|name| !name.is_empty()) else {
             return Ok(rows);
         };
-        let names = names.unwrap_or_default();
+        let names = rows.table().map_or(&[][..], |table| &table.names);
         let named = names.iter().position(|name| name.to_lowercase() == column.to_lowercase());
         let place = named.or_else(|| column.parse::<usize>().ok()?.checked_sub(1));
         let place = place.ok_or_else(|| {
@@ -96,21 +129,26 @@ impl<R: BufRead> Rows<R> {
                 return Err(io::Error::other("it is not UTF-8 text in lines of at most 1 MiB"));
             }
             let quotes = bytes[start..].iter().filter(|byte| **byte == b'"').count();
-            is_quoted ^= self.separator == Some(b',') && quotes % 2 == 1;
+            is_quoted ^=
+                self.table().is_some_and(|table| table.separator == b',') && quotes % 2 == 1;
         }
         let line = String::from_utf8_lossy(bytes.trim_ascii_end());
         Ok((!line.is_empty()).then(|| line.trim_start_matches('\u{feff}').to_owned()))
     }
 
-    pub(super) fn next(&mut self, secrets: &Secrets) -> io::Result<Option<Row>> {
+    pub(super) fn next(&mut self) -> io::Result<Option<Row>> {
         let line = self.waiting.take().map_or_else(|| self.line(), |line| Ok(Some(line)))?;
-        Ok(line.map(|line| secrets.redact(line)).map(|line| {
-            let cell = self.column.as_ref().map(|(place, _)| match self.separator {
-                Some(separator) => cells(&line, separator).into_iter().nth(*place),
+        Ok(line.map(|line| {
+            let cell = self.column.as_ref().map(|(place, _)| match self.table() {
+                Some(table) => cells(&line, table.separator).into_iter().nth(*place),
                 None => line.split_whitespace().nth(*place).map(str::to_owned),
             });
             Row { cell: cell.map(Option::unwrap_or_default), line }
         }))
+    }
+
+    pub(super) fn table(&self) -> Option<&Header> {
+        self.table.as_ref()
     }
 
     pub(super) fn column(&self) -> Option<&str> {
@@ -118,7 +156,7 @@ impl<R: BufRead> Rows<R> {
     }
 
     pub(super) fn noun(&self) -> &'static str {
-        if self.separator.is_some() { "rows" } else { "lines" }
+        if self.table.is_some() { "rows" } else { "lines" }
     }
 }
 
@@ -145,6 +183,10 @@ impl Filter {
             pattern.map(|pattern| (text.to_owned(), pattern)).map_err(ToolError::new)
         });
         Ok(Self { containing: containing.transpose()?, above, below })
+    }
+
+    pub(super) fn has_text(&self) -> bool {
+        self.containing.is_some()
     }
 
     pub(super) fn passes(&self, row: &Row) -> bool {

@@ -5,11 +5,11 @@ use std::collections::HashMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::rows::Row;
+use super::rows::{Header, Row};
 use crate::message::text;
 use crate::tool::ToolError;
 
-const SHOWN_LINES: usize = 20;
+const SHOWN_LINES: usize = 10;
 const LINE_BYTES: usize = 400;
 /// The memory that distinct values may take.
 const MAX_VALUE_BYTES: usize = 64_000_000;
@@ -44,6 +44,10 @@ impl Tally {
     pub(super) fn new(want: Want) -> Self {
         let (kept, times) = Default::default();
         Self { want, rows: 0, kept, numbers: 0, sum: 0.0, times, value_bytes: 0 }
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.rows == 0
     }
 
     pub(super) fn add(&mut self, row: Row) -> Result<(), ToolError> {
@@ -81,8 +85,17 @@ impl Tally {
     }
 
     /// `rows` says which rows were counted, such as `lines with ERROR`.
-    pub(super) fn report(self, column: Option<&str>, rows: &str) -> Result<String, ToolError> {
-        let quoted = self.kept.iter().map(|row| text::clip(&row.line, LINE_BYTES));
+    pub(super) fn report(
+        self,
+        table: Option<&Header>,
+        column: Option<&str>,
+        rows: &str,
+    ) -> Result<String, ToolError> {
+        let labelled = table.filter(|_| self.kept.len() == 1);
+        let quoted = self.kept.iter().map(|row| {
+            let line = labelled.map_or_else(|| row.line.clone(), |table| table.label(&row.line));
+            text::clip(&line, LINE_BYTES).into_owned()
+        });
         let quoted = quoted.collect::<Vec<_>>().join("\n");
         let of = column.map(|name| format!(" {name}")).unwrap_or_default();
         let best = || figure(self.kept.first().and_then(Row::number).unwrap_or_default());
