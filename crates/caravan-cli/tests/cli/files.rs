@@ -311,6 +311,23 @@ fn grep_finds_lines_and_says_what_it_left_out() {
 }
 
 #[test]
+fn grep_gives_the_first_hits_of_many_files_in_order() {
+    // The first file takes longest, so other threads finish theirs before it.
+    let text =
+        |number| format!("{}hit\nhit\n", "miss\n".repeat(if number == 0 { 200_000 } else { 1 }));
+    let scene = Scene::new(|home| {
+        (0..60).fold(home, |home, number| home.file(format!("{number:02}"), text(number)))
+    });
+    let [found, none] = scene
+        .run(&[], [grep(json!({"pattern": "^h.*", "limit": 41})), grep(json!({"pattern": "z"}))]);
+    let files: Vec<_> =
+        found.lines().filter_map(|line| line.split_once(':')?.0.parse::<usize>().ok()).collect();
+    assert_eq!(files, (0..41).map(|hit| hit / 2).collect::<Vec<_>>());
+    holds(&found, "20:2: hit\n[only the first 41 hits");
+    assert_eq!(none, "No matches in 60 files.");
+}
+
+#[test]
 fn grep_heeds_ignore_files_at_every_level_and_passes_over_one_that_never_ends() {
     let scene = Scene::new(|home| {
         let files = ["a/in.log", "a/out.log", "a/out.txt", "b/in.txt", "b/out.log", "c/out.txt"];

@@ -1,30 +1,27 @@
 //! The `grep` tool, on ripgrep's engine.
 
+mod scan;
+
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use bstr::ByteSlice;
-use grep_matcher::Matcher;
-use grep_regex::{RegexMatcher, RegexMatcherBuilder};
-use grep_searcher::{BinaryDetection, Searcher, SearcherBuilder, Sink, SinkContext, SinkMatch};
+use grep_regex::RegexMatcherBuilder;
+use grep_searcher::{BinaryDetection, SearcherBuilder};
 use ignore::WalkBuilder;
 use ignore::overrides::OverrideBuilder;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use tokio_util::sync::CancellationToken;
 
-use crate::fs::Opener;
+use self::scan::{Found, Scan};
 use crate::ignores::Trail;
-use crate::message::Secrets;
 use crate::tool::context::abandonable;
 use crate::tool::{Access, Context, Kind, Output, Spec, Tool, ToolError};
 
 const DEFAULT_HITS: usize = 50;
 const MAX_HITS: usize = 200;
 const MAX_CONTEXT: usize = 20;
-/// Bytes shown of one line.
-const LINE_BYTES: usize = 300;
 /// The longest line that can be searched.
 const MAX_LINE: usize = 64_000_000;
 
@@ -38,9 +35,8 @@ pub(super) struct Args {
     path: Option<PathBuf>,
     limit: Option<usize>,
     case_sensitive: Option<bool>,
-    /// Only files that match, such as *.py
+    /// Such as *.py
     glob: Option<String>,
-    /// Lines to show around each hit.
     #[serde(default)]
     context: usize,
     #[serde(default)]
@@ -93,7 +89,7 @@ fn search(args: &Args, cx: &Context, cancel: &CancellationToken) -> Result<Outpu
     let mut builder = RegexMatcherBuilder::new();
     builder.case_insensitive(args.case_sensitive == Some(false)).multi_line(true).crlf(true);
     let matcher = builder.build(&args.pattern).map_err(super::bad_pattern).map_err(ToolError)?;
-    let mut searcher = SearcherBuilder::new()
+    let searcher = SearcherBuilder::new()
         .line_terminator(grep_matcher::LineTerminator::crlf())
         .binary_detection(binary)
         .heap_limit(Some(MAX_LINE))
@@ -101,51 +97,52 @@ fn search(args: &Args, cx: &Context, cancel: &CancellationToken) -> Result<Outpu
         .after_context(args.context.min(MAX_CONTEXT))
         .build();
     let limit = args.limit.filter(|limit| *limit > 0).unwrap_or(DEFAULT_HITS).min(MAX_HITS);
-    let mut hits = Hits {
-        matcher: &matcher,
-        secrets: cx.secrets(),
-        name: String::new(),
-        files_only: args.files_only,
-        lines: Vec::new(),
-        left: limit,
-        more: false,
-    };
-    let (mut searched, mut problem) = (0, None);
+    let scan = Scan { matcher, secrets: cx.secrets(), files_only: args.files_only, limit };
+
     let trail = (!args.include_ignored).then(|| Arc::new(Trail::new(root)));
-    let mut opener = Opener::default();
-    for path in
-        files(root, args.glob.as_deref(), trail.clone(), cx)?.take_while(|_| !cancel.is_cancelled())
-    {
-        hits.name = cx.bench.policy.workspace().relative(&path).display().to_string();
-        let file = opener.open(path);
-        if let Err(error) = file.and_then(|file| searcher.search_file(&matcher, &file, &mut hits)) {
-            problem.get_or_insert_with(|| {
-                // The searcher's own error is that it reached its heap limit.
-                let cause = match error.kind() {
-                    io::ErrorKind::Other => "a line is over the limit of 64 MB".to_owned(),
-                    _ => error.to_string(),
-                };
-                format!("[some files could not be searched, such as {}: {cause}]", hits.name)
-            });
-        }
-        searched += 1;
-        if hits.more {
-            hits.lines.push(format!(
-                "[only the first {limit} hits are shown; narrow the pattern, or count with bash]"
-            ));
-            break;
-        }
-    }
-    if hits.lines.is_empty() {
+    let paths = files(root, args.glob.as_deref(), trail.clone(), cx)?;
+    let (searched, found) = scan.run(searcher, paths.take_while(|_| !cancel.is_cancelled()));
+    let (mut lines, problem) = report(found, &scan, cx);
+    if lines.is_empty() {
         let hint = if trail.is_some_and(|trail| trail.has_skipped()) {
             " Ignored files, which logs often are, were skipped: set include_ignored to search them."
         } else {
             ""
         };
-        hits.lines.push(format!("No matches in {}.{hint}", super::count(searched, "file")));
+        lines.push(format!("No matches in {}.{hint}", super::count(searched, "file")));
     }
-    hits.lines.extend(problem);
-    Ok(Output::text(hits.lines.join("\n")))
+    lines.extend(problem);
+    Ok(Output::text(lines.join("\n")))
+}
+
+/// The lines to show, and a notice of the first file that could not be searched.
+fn report(found: Vec<Found>, scan: &Scan, cx: &Context) -> (Vec<String>, Option<String>) {
+    let (mut shown, mut problem, mut hits) = (Vec::new(), None, 0);
+    for Found { path, lines, error } in found {
+        let name = cx.bench.policy.workspace().relative(&path).display().to_string();
+        if let Some(error) = error.filter(|_| problem.is_none()) {
+            // The searcher's own error is that it reached its heap limit.
+            let cause = match error.kind() {
+                io::ErrorKind::Other => "a line is over the limit of 64 MB".to_owned(),
+                _ => error.to_string(),
+            };
+            problem = Some(format!("[some files could not be searched, such as {name}: {cause}]"));
+        }
+        for line in lines {
+            hits += usize::from(line.is_hit);
+            if hits > scan.limit {
+                let advice = "narrow the pattern, or count with bash";
+                shown.push(format!("[only the first {} hits are shown; {advice}]", scan.limit));
+                return (shown, problem);
+            }
+            let mark = if line.is_hit { ':' } else { '-' };
+            shown.push(match scan.files_only {
+                true => name.clone(),
+                false => format!("{name}{mark}{}{mark} {}", line.number, line.text),
+            });
+        }
+    }
+    (shown, problem)
 }
 
 /// The regular files under `root`, in order, without secrets and without following links.
@@ -176,60 +173,4 @@ pub(super) fn files(
         .flatten()
         .filter(|entry| entry.file_type().is_some_and(|kind| kind.is_file()))
         .map(ignore::DirEntry::into_path))
-}
-
-struct Hits<'a> {
-    matcher: &'a RegexMatcher,
-    secrets: &'a Secrets,
-    /// The file being searched.
-    name: String,
-    files_only: bool,
-    lines: Vec<String>,
-    left: usize,
-    more: bool,
-}
-
-impl Hits<'_> {
-    fn show(&mut self, number: Option<u64>, separator: char, line: &[u8]) {
-        let line = self.secrets.redact(line.trim_ascii_end().to_str_lossy().into_owned());
-        // Of a long line, the part around the match.
-        let at = self
-            .matcher
-            .find(line.as_bytes())
-            .ok()
-            .flatten()
-            .filter(|_| line.len() > LINE_BYTES)
-            .map_or(0, |found| found.start());
-        let start = line.floor_char_boundary(at.saturating_sub(LINE_BYTES / 3));
-        let end = line.floor_char_boundary(start + LINE_BYTES);
-        let [before, after] = [start > 0, end < line.len()].map(|cut| if cut { "…" } else { "" });
-        let (name, number, part) = (&self.name, number.unwrap_or_default(), &line[start..end]);
-        self.lines.push(format!("{name}{separator}{number}{separator} {before}{part}{after}"));
-    }
-}
-
-impl Sink for Hits<'_> {
-    type Error = io::Error;
-
-    fn matched(&mut self, _: &Searcher, hit: &SinkMatch<'_>) -> io::Result<bool> {
-        match self.left.checked_sub(1) {
-            None => self.more = true,
-            Some(left) => {
-                self.left = left;
-                if self.files_only {
-                    self.lines.push(self.name.clone())
-                } else {
-                    self.show(hit.line_number(), ':', hit.bytes())
-                }
-            }
-        }
-        Ok(!self.more && !self.files_only)
-    }
-
-    fn context(&mut self, _: &Searcher, near: &SinkContext<'_>) -> io::Result<bool> {
-        if !self.files_only {
-            self.show(near.line_number(), '-', near.bytes());
-        }
-        Ok(true)
-    }
 }

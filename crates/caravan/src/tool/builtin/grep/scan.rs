@@ -1,0 +1,142 @@
+//! Searches files on several threads, with the result that one thread would give.
+
+use std::io;
+use std::path::PathBuf;
+use std::thread;
+
+use bstr::ByteSlice;
+use grep_matcher::Matcher;
+use grep_regex::RegexMatcher;
+use grep_searcher::{Searcher, Sink, SinkContext, SinkMatch};
+use parking_lot::Mutex;
+
+use crate::fs::Opener;
+use crate::message::Secrets;
+
+/// Login nodes are shared.
+const MAX_THREADS: usize = 8;
+/// Bytes shown of one line.
+const LINE_BYTES: usize = 300;
+
+#[derive(Clone)]
+pub(super) struct Scan<'a> {
+    pub(super) matcher: RegexMatcher,
+    pub(super) secrets: &'a Secrets,
+    pub(super) files_only: bool,
+    /// The scan ends once it has more hits than this.
+    pub(super) limit: usize,
+}
+
+/// A file that has hits, or that could not be searched to its end.
+pub(super) struct Found {
+    pub(super) path: PathBuf,
+    pub(super) lines: Vec<Line>,
+    pub(super) error: Option<io::Error>,
+}
+
+pub(super) struct Line {
+    pub(super) number: u64,
+    /// If not, it is context.
+    pub(super) is_hit: bool,
+    pub(super) text: String,
+}
+
+/// Files are handed out in order and each is finished, so those searched have no gap between them.
+struct Progress<I> {
+    paths: I,
+    taken: usize,
+    hits: usize,
+    found: Vec<(usize, Found)>,
+}
+
+impl Scan<'_> {
+    /// How many of `paths` were searched, and what was found, in their order.
+    pub(super) fn run(
+        &self,
+        searcher: Searcher,
+        paths: impl Iterator<Item = PathBuf> + Send,
+    ) -> (usize, Vec<Found>) {
+        let progress =
+            Mutex::new(Progress { paths: paths.fuse(), taken: 0, hits: 0, found: Vec::new() });
+        let threads = thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS);
+        thread::scope(|scope| {
+            for _ in 1..threads {
+                let (scan, searcher, progress) = (self.clone(), searcher.clone(), &progress);
+                // At the user's limit of processes, fewer threads do the work.
+                let _ = thread::Builder::new()
+                    .spawn_scoped(scope, move || scan.work(searcher, progress));
+            }
+            self.work(searcher, &progress);
+        });
+        let Progress { taken, mut found, .. } = progress.into_inner();
+        found.sort_unstable_by_key(|(place, _)| *place);
+        (taken, found.into_iter().map(|(_, found)| found).collect())
+    }
+
+    fn work(
+        &self,
+        mut searcher: Searcher,
+        progress: &Mutex<Progress<impl Iterator<Item = PathBuf>>>,
+    ) {
+        let next = || {
+            let mut progress = progress.lock();
+            let path = (progress.hits <= self.limit).then(|| progress.paths.next())??;
+            progress.taken += 1;
+            Some((progress.taken, path))
+        };
+        let mut opener = Opener::default();
+        while let Some((place, path)) = next() {
+            let mut sink = Hits { scan: self, lines: Vec::new(), count: 0 };
+            let file = opener.open(path.clone());
+            let error =
+                file.and_then(|file| searcher.search_file(&self.matcher, &file, &mut sink)).err();
+            if sink.count > 0 || error.is_some() {
+                let mut progress = progress.lock();
+                progress.hits += sink.count;
+                progress.found.push((place, Found { path, lines: sink.lines, error }));
+            }
+        }
+    }
+
+    /// Of a long line, the part around the match.
+    fn excerpt(&self, line: &[u8]) -> String {
+        let line = self.secrets.redact(line.trim_ascii_end().to_str_lossy().into_owned());
+        let found = self.matcher.find(line.as_bytes()).ok().flatten();
+        let at = found.filter(|_| line.len() > LINE_BYTES).map_or(0, |found| found.start());
+        let start = line.floor_char_boundary(at.saturating_sub(LINE_BYTES / 3));
+        let end = line.floor_char_boundary(start + LINE_BYTES);
+        let [before, after] = [start > 0, end < line.len()].map(|cut| if cut { "…" } else { "" });
+        format!("{before}{}{after}", &line[start..end])
+    }
+}
+
+/// Those of one file.
+struct Hits<'a> {
+    scan: &'a Scan<'a>,
+    lines: Vec<Line>,
+    count: usize,
+}
+
+impl Hits<'_> {
+    fn keep(&mut self, number: Option<u64>, is_hit: bool, line: &[u8]) {
+        let text = if self.scan.files_only { String::new() } else { self.scan.excerpt(line) };
+        self.lines.push(Line { number: number.unwrap_or_default(), is_hit, text });
+    }
+}
+
+impl Sink for Hits<'_> {
+    type Error = io::Error;
+
+    fn matched(&mut self, _: &Searcher, hit: &SinkMatch<'_>) -> io::Result<bool> {
+        self.keep(hit.line_number(), true, hit.bytes());
+        self.count += 1;
+        Ok(self.count <= self.scan.limit && !self.scan.files_only)
+    }
+
+    fn context(&mut self, _: &Searcher, near: &SinkContext<'_>) -> io::Result<bool> {
+        if !self.scan.files_only {
+            self.keep(near.line_number(), false, near.bytes());
+        }
+        Ok(true)
+    }
+}
