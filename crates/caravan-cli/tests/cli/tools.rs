@@ -37,6 +37,16 @@ fn the_manual_names_exactly_the_tools_of_each_profile() {
 }
 
 #[test]
+fn the_first_request_of_each_profile_stays_small() {
+    let scene = Scene::configured("");
+    for (profile, most) in [("core", 3_000), ("full", 7_000)] {
+        scene.run(&["--set", &format!("tool_profile={profile}")], []);
+        let bytes = scene.model.requests().pop().unwrap().body.len();
+        assert!(bytes <= most, "{profile}: {bytes} bytes");
+    }
+}
+
+#[test]
 fn sed_replaces_every_match_and_no_other_byte() {
     let cases: &[(&[u8], &str, &str, &[u8])] = &[
         (b"a1 b22\n", r"(\d+)", "$1", b"a$1 b$1\n"),

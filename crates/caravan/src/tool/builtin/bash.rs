@@ -16,12 +16,12 @@ pub(super) struct Bash;
 pub(super) struct Args {
     #[schemars(length(min = 1))]
     command: String,
-    /// Directory for this command only.
+    /// For this command only.
     dir: Option<PathBuf>,
     timeout_ms: Option<u64>,
-    /// Kill it after this long without output.
+    /// Limit on silence.
     idle_timeout_ms: Option<u64>,
-    /// require_escalated asks the user to run it outside the sandbox.
+    /// Escalating asks the user to lift the sandbox.
     #[serde(default)]
     sandbox_permissions: Permissions,
 }

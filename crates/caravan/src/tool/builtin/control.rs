@@ -48,7 +48,7 @@ impl Tool for Summarize {
     type Args = SummarizeArgs;
 
     fn spec(&self) -> Spec {
-        Spec::new("summarize", "Replace the older conversation with a summary, to free context.")
+        Spec::new("summarize", "Summarize the older conversation, to free context.")
             .aliases(&["compress_history", "summarise"])
             .advanced()
     }

@@ -24,7 +24,7 @@ impl Tool for Stat {
     type Args = Args;
 
     fn spec(&self) -> Spec {
-        Spec::new("stat", "Show a path's size, mode and time of change.").advanced()
+        Spec::new("stat", "Show a path's size, mode and time.").advanced()
     }
 
     fn access(&self, args: &Args) -> Access {
@@ -55,7 +55,7 @@ impl Tool for Touch {
     type Args = Args;
 
     fn spec(&self) -> Spec {
-        let spec = Spec::new("touch", "Create an empty file, or set a file's time to now.");
+        let spec = Spec::new("touch", "Create a file, or update its time.");
         spec.aliases(&["create_empty_file"]).mutating().advanced()
     }
 

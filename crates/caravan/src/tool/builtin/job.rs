@@ -24,16 +24,13 @@ pub(super) struct JobTool;
 #[derive(Deserialize, JsonSchema)]
 pub(super) struct Args {
     action: Action,
-    /// For start and submit.
     command: Option<String>,
-    /// For submit, such as ["--time=30", "--gpus=1"].
+    /// Such as ["--time=30"].
     #[serde(default)]
     sbatch_options: Vec<String>,
-    /// For tail, wait and cancel.
     id: Option<u32>,
-    /// Lines of output to show.
     lines: Option<usize>,
-    /// Stop waiting after this long. By default, wait until the job ends.
+    /// By default, wait until the job ends.
     timeout_ms: Option<u64>,
     #[serde(default)]
     sandbox_permissions: Permissions,
@@ -70,8 +67,7 @@ impl Tool for JobTool {
     fn spec(&self) -> Spec {
         Spec::new(
             "job",
-            "Start a long shell command in the background, or submit it to Slurm. Waiting for it is \
-             free, so never poll.",
+            "Run a long command in the background or on Slurm. Waiting is free: never poll.",
         )
         .mutating()
         .advanced()

@@ -19,14 +19,14 @@ Functions: + - * / mod abs round min max sum mean = != < > <= >= not list append
 rest reverse sort str upper lower keys parse-json to-json (nth i xs) (range a b) (map f xs) \
 (filter f xs) (reduce f init xs) (get key row) (put key value row) (select key… rows) \
 (where key value rows) (sort-by key rows) (contains s part) (split s sep) (join xs sep). \
-Examples: (len (where \"city\" \"Oslo\" data)) and (sum (map (fn (row) (get \"price\" row)) data))";
+Example: (sum (map (fn (row) (get \"km\" row)) (where \"by\" \"bus\" data)))";
 
 pub(super) struct Lisp;
 
 #[derive(Deserialize, JsonSchema)]
 pub(super) struct Args {
     program: String,
-    /// Any JSON, which the program knows as data.
+    /// Any JSON.
     #[serde(default)]
     data: Value,
     /// A JSON or JSON Lines file to use as data.

@@ -17,10 +17,10 @@ pub(super) struct Sed;
 #[derive(Clone, Deserialize, JsonSchema)]
 pub(super) struct Args {
     path: PathBuf,
-    /// A regular expression. ^ and $ match at each line.
+    /// A regex; ^ and $ match at each line.
     #[schemars(length(min = 1))]
     pattern: String,
-    /// Literal text: $1 and \1 mean nothing.
+    /// Literal: no $1 or \1.
     replacement: String,
 }
 

@@ -24,8 +24,8 @@ use super::context::blocking;
 use super::{Context, ToolError, Toolset};
 
 /// What the system prompt says to a model that is offered [`ACTIVATE`].
-pub(crate) const ADVICE: &str = "To find where a symbol is defined or used, to plan a rename, or to \
-check code for errors, prefer the lsp tools to grep. If you have only lsp_activate, call it first.";
+pub(crate) const ADVICE: &str =
+    "For definitions, references, renames and code errors, prefer lsp_activate's tools to grep.";
 pub(crate) const ACTIVATE: &str = "lsp_activate";
 /// The tools that are held back until they are of use.
 const QUERIES: [&str; 4] =

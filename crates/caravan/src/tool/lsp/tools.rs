@@ -36,7 +36,7 @@ struct Activate;
 struct ActivateArgs {
     /// Such as python, c, go or rust.
     language: String,
-    /// The project's directory, if it is not the workspace.
+    /// If not this directory.
     workspace: Option<PathBuf>,
 }
 
@@ -44,7 +44,7 @@ impl Tool for Activate {
     type Args = ActivateArgs;
 
     fn spec(&self) -> Spec {
-        let about = "Start a language server. It adds tools, and checks your edits for errors.";
+        let about = "Start a language server, which adds the lsp tools.";
         Spec::new(ACTIVATE, about).advanced()
     }
 

@@ -38,7 +38,7 @@ pub(in crate::tool::builtin) struct WebFetch {
 #[derive(Deserialize, JsonSchema)]
 pub(in crate::tool::builtin) struct Args {
     url: String,
-    /// Characters to skip, to go on with a long page.
+    /// Characters to skip.
     #[serde(default)]
     offset: usize,
 }
