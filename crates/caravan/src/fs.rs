@@ -122,6 +122,17 @@ pub(crate) fn open_dir(resolved: &Path, parents: Parents) -> io::Result<OwnedFd>
     const PASS: OFlags = OFlags::RDONLY;
     let flags = PASS | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
 
+    // One call does it from Linux 5.6, if the directory is there.
+    #[cfg(target_os = "linux")]
+    if let Ok(dir) = rustix::fs::openat2(
+        rustix::fs::CWD,
+        resolved,
+        flags,
+        Mode::empty(),
+        rustix::fs::ResolveFlags::NO_SYMLINKS,
+    ) {
+        return Ok(dir);
+    }
     let mut dir = rustix::fs::open("/", flags, Mode::empty())?;
     for step in resolved.iter().skip(1) {
         dir = match openat(&dir, step, flags, Mode::empty()) {

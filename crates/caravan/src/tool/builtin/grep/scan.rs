@@ -15,6 +15,8 @@ use crate::message::Secrets;
 
 /// Login nodes are shared.
 const MAX_THREADS: usize = 8;
+/// Taking one small file at a time, threads mostly wait for each other.
+const MAX_BATCH: usize = 128;
 /// Bytes shown of one line.
 const LINE_BYTES: usize = 300;
 
@@ -41,12 +43,22 @@ pub(super) struct Line {
     pub(super) text: String,
 }
 
-/// Files are handed out in order and each is finished, so those searched have no gap between them.
+/// Files are handed out in order, and none is left out unless enough hits come before it.
 struct Progress<I> {
     paths: I,
     taken: usize,
     hits: usize,
     found: Vec<(usize, Found)>,
+}
+
+impl<I: Iterator<Item = PathBuf>> Progress<I> {
+    /// With its place in the order. Batches start small, since a few files may each be huge.
+    fn next_batch(&mut self, limit: usize) -> Option<(usize, Vec<PathBuf>)> {
+        let size = if self.hits > limit { 0 } else { (1 + self.taken / 16).min(MAX_BATCH) };
+        let batch: Vec<_> = self.paths.by_ref().take(size).collect();
+        self.taken += batch.len();
+        (!batch.is_empty()).then_some((self.taken, batch))
+    }
 }
 
 impl Scan<'_> {
@@ -69,7 +81,7 @@ impl Scan<'_> {
             self.work(searcher, &progress);
         });
         let Progress { taken, mut found, .. } = progress.into_inner();
-        found.sort_unstable_by_key(|(place, _)| *place);
+        found.sort_by_key(|(place, _)| *place);
         (taken, found.into_iter().map(|(_, found)| found).collect())
     }
 
@@ -78,23 +90,27 @@ impl Scan<'_> {
         mut searcher: Searcher,
         progress: &Mutex<Progress<impl Iterator<Item = PathBuf>>>,
     ) {
-        let next = || {
-            let mut progress = progress.lock();
-            let path = (progress.hits <= self.limit).then(|| progress.paths.next())??;
-            progress.taken += 1;
-            Some((progress.taken, path))
-        };
+        let next_batch = || progress.lock().next_batch(self.limit);
         let mut opener = Opener::default();
-        while let Some((place, path)) = next() {
-            let mut sink = Hits { scan: self, lines: Vec::new(), count: 0 };
-            let file = opener.open(path.clone());
-            let error =
-                file.and_then(|file| searcher.search_file(&self.matcher, &file, &mut sink)).err();
-            if sink.count > 0 || error.is_some() {
-                let mut progress = progress.lock();
-                progress.hits += sink.count;
-                progress.found.push((place, Found { path, lines: sink.lines, error }));
+        while let Some((place, batch)) = next_batch() {
+            let (mut found, mut hits) = (Vec::new(), 0);
+            for path in batch {
+                let mut sink = Hits { scan: self, lines: Vec::new(), count: 0 };
+                let file = opener.open(path.clone());
+                let error = file
+                    .and_then(|file| searcher.search_file(&self.matcher, &file, &mut sink))
+                    .err();
+                hits += sink.count;
+                if sink.count > 0 || error.is_some() {
+                    found.push((place, Found { path, lines: sink.lines, error }));
+                }
+                if hits > self.limit {
+                    break;
+                }
             }
+            let mut progress = progress.lock();
+            progress.hits += hits;
+            progress.found.extend(found);
         }
     }
 
