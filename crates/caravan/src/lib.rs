@@ -40,6 +40,7 @@ pub mod policy;
 pub mod sandbox;
 pub mod session;
 pub mod tool;
+mod walk;
 
 /// Goes on an `impl` of a trait with `async` methods, such as [`Model`](model::Model) or [`Hook`](policy::Hook).
 pub use async_trait::async_trait;

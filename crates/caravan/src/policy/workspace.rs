@@ -139,6 +139,12 @@ impl Workspace {
         is_process_memory || self.limits().secret.iter().any(|secret| path.starts_with(secret))
     }
 
+    /// Whether [`is_secret`](Self::is_secret) can be true of anything in `tree`.
+    pub(crate) fn may_hold_secret(&self, tree: &Path) -> bool {
+        let overlaps = |other: &Path| other.starts_with(tree) || tree.starts_with(other);
+        overlaps(Path::new("/proc")) || self.limits().secret.iter().any(|secret| overlaps(secret))
+    }
+
     pub(crate) fn contains_secret(&self, tree: &Path) -> bool {
         self.limits().secret.iter().any(|secret| secret.starts_with(tree))
     }

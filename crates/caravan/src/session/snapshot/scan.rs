@@ -148,10 +148,7 @@ impl Scan<'_> {
         let names: Vec<_> = entries.iter().map(DirEntry::file_name).collect();
         if dir.in_git().is_some() {
             *rules = Rules::default();
-        } else if names
-            .iter()
-            .any(|name| name == ".git" || ignores::FILES.iter().any(|f| name == *f))
-        {
+        } else if names.iter().any(|name| ignores::holds_rules(name)) {
             *rules = std::mem::take(rules).inside(&path);
         }
 

@@ -3,11 +3,11 @@
 //! Commands change files without telling us, so every use begins by looking at what has changed.
 
 use std::collections::HashMap;
+use std::ffi::OsStr;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use ignore::WalkBuilder;
 use lsp_types::{Diagnostic, FileChangeType, Position, Url};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -16,11 +16,11 @@ use serde_json::{Value, json};
 use super::Language;
 use super::connection::{Connection, Heard, silent};
 use super::source::Source;
-use crate::ignores::Trail;
 use crate::policy::Mode;
 use crate::sandbox::{Exec, Launch};
 use crate::tool::context::blocking;
 use crate::tool::{Bench, Context, ToolError};
+use crate::walk::{Choice, Walk};
 
 const START: Duration = Duration::from_secs(15);
 const REQUEST: Duration = Duration::from_secs(20);
@@ -310,14 +310,11 @@ fn launch(language: &Language, root: &Path, bench: &Bench) -> io::Result<Launch>
 
 /// When each of the project's files in this language was written. It blocks.
 fn stamps(language: &Language, root: &Path) -> Stamps {
-    let trail = Trail::new(root);
-    let walk = WalkBuilder::new(root)
-        .standard_filters(false)
-        .hidden(true)
-        .filter_entry(move |entry| trail.admits(entry, false))
-        .sort_by_file_name(Ord::cmp)
-        .build();
-    let paths = walk.flatten().take(MAX_WATCHED).map(ignore::DirEntry::into_path);
+    let choose = |_: &Path, name: &OsStr, _| match name.as_encoded_bytes() {
+        [b'.', ..] => Choice::Leave,
+        _ => Choice::TakeUnlessIgnored,
+    };
+    let paths = Walk::new(root, true, choose).take(MAX_WATCHED);
     let stamp = |path: PathBuf| {
         let found = path.metadata().ok()?;
         Some((path, (found.modified().ok()?, found.len())))

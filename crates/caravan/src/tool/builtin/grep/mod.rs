@@ -2,22 +2,23 @@
 
 mod scan;
 
+use std::ffi::OsStr;
+use std::fs::FileType;
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use grep_regex::RegexMatcherBuilder;
 use grep_searcher::{BinaryDetection, SearcherBuilder};
-use ignore::WalkBuilder;
+use ignore::Match;
 use ignore::overrides::OverrideBuilder;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use tokio_util::sync::CancellationToken;
 
 use self::scan::{Found, Scan};
-use crate::ignores::Trail;
 use crate::tool::context::abandonable;
 use crate::tool::{Access, Context, Kind, Output, Spec, Tool, ToolError};
+use crate::walk::{Choice, Walk};
 
 const DEFAULT_HITS: usize = 50;
 const MAX_HITS: usize = 200;
@@ -99,12 +100,12 @@ fn search(args: &Args, cx: &Context, cancel: &CancellationToken) -> Result<Outpu
     let limit = args.limit.filter(|limit| *limit > 0).unwrap_or(DEFAULT_HITS).min(MAX_HITS);
     let scan = Scan { matcher, secrets: cx.secrets(), files_only: args.files_only, limit };
 
-    let trail = (!args.include_ignored).then(|| Arc::new(Trail::new(root)));
-    let paths = files(root, args.glob.as_deref(), trail.clone(), cx)?;
-    let (searched, found) = scan.run(searcher, paths.take_while(|_| !cancel.is_cancelled()));
+    let mut walk = files(root, args.glob.as_deref(), !args.include_ignored, cx)?;
+    let paths = walk.by_ref().take_while(|_| !cancel.is_cancelled());
+    let (searched, found) = scan.run(searcher, paths);
     let (mut lines, problem) = report(found, &scan, cx);
     if lines.is_empty() {
-        let hint = if trail.is_some_and(|trail| trail.has_skipped()) {
+        let hint = if walk.has_ignored() {
             " Ignored files, which logs often are, were skipped: set include_ignored to search them."
         } else {
             ""
@@ -149,28 +150,23 @@ fn report(found: Vec<Found>, scan: &Scan, cx: &Context) -> (Vec<String>, Option<
 pub(super) fn files(
     root: &Path,
     glob: Option<&str>,
-    trail: Option<Arc<Trail>>,
+    heeds_ignore_files: bool,
     cx: &Context,
-) -> Result<impl Iterator<Item = PathBuf>, ToolError> {
+) -> Result<Walk<impl FnMut(&Path, &OsStr, FileType) -> Choice>, ToolError> {
     let mut only = OverrideBuilder::new(root);
     if let Some(glob) = glob.filter(|glob| !glob.is_empty()) {
         only.add(glob).map_err(ToolError::new)?;
     }
     let only = only.build().map_err(ToolError::new)?;
-    let bench = cx.bench.clone();
-    let walk = WalkBuilder::new(root)
-        .standard_filters(false)
-        .overrides(only.clone())
-        .filter_entry(move |entry| {
-            let is_named = || only.matched(entry.path(), false).is_whitelist();
-            entry.file_name() != ".git"
-                && !bench.policy.hides(entry.path())
-                && trail.as_ref().is_none_or(|trail| trail.admits(entry, is_named()))
-        })
-        .sort_by_file_name(Ord::cmp)
-        .build();
-    Ok(walk
-        .flatten()
-        .filter(|entry| entry.file_type().is_some_and(|kind| kind.is_file()))
-        .map(ignore::DirEntry::into_path))
+    let policy = &cx.bench.policy;
+    let may_hide = policy.workspace().may_hold_secret(root);
+    Ok(Walk::new(root, heeds_ignore_files, move |path: &Path, name: &OsStr, kind: FileType| {
+        let is_searchable = (kind.is_file() || kind.is_dir()) && name != ".git";
+        match only.matched(path, kind.is_dir()) {
+            _ if !is_searchable || (may_hide && policy.hides(path)) => Choice::Leave,
+            Match::Ignore(_) => Choice::Leave,
+            Match::Whitelist(_) => Choice::Take,
+            Match::None => Choice::TakeUnlessIgnored,
+        }
+    }))
 }

@@ -89,7 +89,7 @@ fn within_files(
     cancel: &CancellationToken,
 ) -> Result<usize, ToolError> {
     let (mut opener, mut holders) = (Opener::default(), 0);
-    for path in grep::files(dir, None, None, cx)?.take_while(|_| !cancel.is_cancelled()) {
+    for path in grep::files(dir, None, false, cx)?.take_while(|_| !cancel.is_cancelled()) {
         let name = cx.bench.policy.workspace().relative(&path).display().to_string();
         let file = opener.open(path).map(BufReader::new);
         let Ok(mut rows) = file.and_then(|file| Rows::open(file, dir, None)) else { continue };
