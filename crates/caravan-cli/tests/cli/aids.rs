@@ -225,7 +225,8 @@ fn the_words_of_a_task_rule_out_tools_until_a_call_fails() {
         requests.map(|request| forms(&request, tool))
     };
     for (task, tool) in [
-        ("What is the mean in a.log?", "delete"),
+        ("Set x to 2 in b.txt", "append"),
+        ("Add a title at the top of b.txt", "append"),
         ("Copy b.txt as d.txt", "append"),
         ("Fix b.txt", "write_file"),
         ("Remove the dog from b.txt", "delete"),
@@ -236,6 +237,52 @@ fn the_words_of_a_task_rule_out_tools_until_a_call_fails() {
     assert_eq!(before[1]["properties"]["want"]["enum"], json!(["average", "max", "min"]));
     let [before, _] = offered("I need a file called DONE", "write_file");
     assert_eq!(before[0]["properties"]["path"]["enum"], json!(["DONE"]));
+}
+
+#[test]
+fn a_question_gets_no_tool_that_writes_even_after_a_failure() {
+    let replies = [bash("false"), finish("done")];
+    let (_, requests) = run("files,forms,moves", "What is in a.txt?", &[("a.txt", "a")], replies);
+    for tool in ["patch", "write_file", "append", "save", "rename", "move", "copy", "delete"] {
+        assert_eq!(requests.each_ref().map(|it| forms(it, tool).len()), [0, 0], "{tool}");
+    }
+}
+
+#[test]
+fn a_difference_is_an_answer_and_a_missing_file_is_not() {
+    let replies = [bash("diff a c"), bash("diff a b"), finish("done")];
+    let (_, requests) = run("moves", "Compare them.", &[("a", "1"), ("b", "2")], replies);
+    assert_eq!(requests.map(|request| forms(&request, "finish").len()), [0, 0, 1]);
+}
+
+#[test]
+fn a_command_that_writes_the_file_it_reads_loses_nothing() {
+    for (command, result) in [
+        ("sort 'a b' > 'a b'", "x\ny\n"),
+        ("cat ./a\\ b | tr a-z A-Z >\"a b\"", "Y\nX\n"),
+        ("sed s/x <'a b' > 'a b'", "y\nx\n"),
+        ("head -1 'a b' >> 'a b'", "y\nx\ny\n"),
+        ("echo z > 'a b'", "z\n"),
+    ] {
+        let server = Server::script([bash(command), finish("done")]);
+        let home = Home::new(&server).config("tool_call_mode = 'text'").file("a b", "y\nx\n");
+        home.caravan(&["run", "Tidy.", "--set", "aids=mend"]).success();
+        assert_eq!(home.read("a b"), result, "{command}");
+        assert!(!home.has(".caravan-output"), "{command}");
+        assert_eq!(latest(&server.requests()[1]).contains("exit status"), command.contains("sed"));
+    }
+}
+
+#[test]
+fn a_task_about_files_or_a_whole_folder_is_offered_the_folder() {
+    let files = [("art/a.svg", "a"), ("b.txt", "b"), ("c.txt", "c")];
+    let offered = |task, tool, argument: &str| {
+        let (_, [request]) = run("files,forms,moves", task, &files, [finish("done")]);
+        forms(&request, tool)[0]["properties"][argument]["enum"].to_string()
+    };
+    lacks(&offered("Move the art folder to old", "move", "files"), "art/*.svg");
+    holds(&offered("Move the drawings in the art folder to old", "move", "files"), "art/*.svg");
+    assert_eq!(offered("Which file is newest?", "query", "path"), r#"["art/","."]"#);
 }
 
 #[test]
@@ -305,6 +352,7 @@ fn an_edit_is_mended_to_what_the_task_says() {
         ("-a to -c", "flags = -a -b", "flags = -c", text.replace("-a", "-c")),
         ("all old.net to new.org", "old.net:1", "new.org:1", text.replace("old.net", "new.org")),
         ("old.net to new.org", "old.net:1", "new.org:1", text.replace("old.net:1", "new.org:1")),
+        ("rename old to older", "host = old", "host = older", text.replace("old", "older")),
         ("drop it", "host = old.net:1", "", text.replace("host = old.net:1\n", "")),
         ("a typo", "miror = old.net:2", "miror = old.net:2", text.replace("mirror", "miror")),
     ] {

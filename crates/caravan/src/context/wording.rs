@@ -12,6 +12,9 @@ const MAKING: &str = "combine convert copy create export extract generate join m
 store write";
 const EDITING: &str = "add append bump change comment correct decrease disable edit enable fix increase \
 insert lower modify raise reduce repair replace set switch turn uncomment update";
+const REMOVING: &str = "clear delete drop empty erase remove strip truncate wipe";
+/// Places in a file other than its end.
+const PLACES: &str = "above after before beginning below between front start top under";
 const HANDLING: &str =
     "archive back commit compress delete drop give make move remove rename run sort";
 
@@ -74,6 +77,32 @@ pub(crate) fn makes(task: &str) -> bool {
 
 pub(crate) fn edits(task: &str) -> bool {
     has_any(task, EDITING)
+}
+
+/// Whether a new last line may be wanted: no word asks for a change to what is there, or for another place.
+pub(crate) fn adds_at_end(task: &str) -> bool {
+    let is_addition = |clause: &str| {
+        let is_other = has_any(clause, EDITING) || has_any(clause, REMOVING);
+        let is_last = has_any(clause, "append end bottom");
+        is_last || !has_any(clause, PLACES) && (has_any(clause, "add insert") || !is_other)
+    };
+    clauses(task).filter(|clause| words(clause).next().is_some()).any(is_addition)
+}
+
+/// Whether the task asks about the files themselves, as in "which file".
+pub(crate) fn asks_of_files(task: &str) -> bool {
+    has_pair(task, "which what many", "file files")
+}
+
+/// Whether the task speaks of the folder `name` itself, and not of what is in it.
+pub(crate) fn means_whole(task: &str, name: &str) -> bool {
+    let words: Vec<_> = words(task).filter(|word| !is_among(word, "the my whole entire")).collect();
+    let is_name = |word: &str| word.trim_end_matches('/') == name;
+    let is_kind = |word: &str| is_among(word, "folder directory dir");
+    words.windows(3).any(|run| {
+        is_among(run[0], "copy delete move remove rename")
+            && (is_name(run[1]) && is_kind(run[2]) || is_kind(run[1]) && is_name(run[2]))
+    })
 }
 
 /// The parts of a task that may each be a step of its own.

@@ -96,6 +96,8 @@ pub(crate) enum Kind {
     MovesFiles,
     /// It looks for `pattern`.
     Searches,
+    /// It runs `command` in a shell.
+    RunsCommand,
     EndsRun,
     Other,
 }

@@ -4,7 +4,7 @@
 
 use serde_json::{Value, json};
 
-use super::Guide;
+use super::{Guide, commands};
 use crate::context::wording;
 use crate::message::ToolCall;
 use crate::tool::{Kind, parse_arguments};
@@ -21,6 +21,9 @@ impl Guide {
             Kind::EditsFile => self.mend_edit(&mut arguments, task)?,
             Kind::Searches if !arguments["pattern"].as_str()?.contains(char::is_uppercase) => {
                 arguments.as_object_mut()?.entry("case_sensitive").or_insert(json!(false));
+            }
+            Kind::RunsCommand => {
+                arguments["command"] = json!(commands::in_place(arguments["command"].as_str()?)?);
             }
             _ => return None,
         }
@@ -44,7 +47,8 @@ impl Guide {
         } else if new.is_empty() && file.lines.contains(&old) && file.lines.len() > 1 {
             old = if file.lines[0] == old { format!("{old}\n") } else { format!("\n{old}") };
         } else if let Some((from, to)) = swap(task, &old, &new) {
-            if wording::means_all(task) && places(&text, from) == text.matches(from).count() {
+            let is_everywhere = wording::means_all(task) || wording::has_any(task, "rename");
+            if is_everywhere && places(&text, from) == text.matches(from).count() {
                 (old, new) = (from.into(), to.into());
                 arguments["replace_all"] = json!(true);
             } else {
@@ -71,7 +75,7 @@ fn original(lines: &[String], mended: &str) -> Option<String> {
 fn swap<'a>(task: &'a str, old: &str, new: &str) -> Option<(&'a str, &'a str)> {
     let only_in = |one: &str, other: &str| {
         let mut found: Vec<_> = wording::words(task).collect();
-        found.retain(|word| places(one, word) == 1 && !other.contains(word));
+        found.retain(|word| places(one, word) == 1 && places(other, word) == 0);
         found.dedup();
         <[&str; 1]>::try_from(found).ok()
     };

@@ -5,6 +5,7 @@
 
 mod answer;
 mod checks;
+mod commands;
 mod edits;
 mod effects;
 mod mend;
@@ -123,6 +124,12 @@ impl Guide {
         failed: bool,
         is_repeat: bool,
     ) {
+        let argument = |name: &str| {
+            parse_arguments(&call.arguments).ok()?.get(name)?.as_str().map(str::to_owned)
+        };
+        let is_finding = kind == Kind::RunsCommand
+            && argument("command").is_some_and(|command| commands::is_finding(&command, result));
+        let failed = failed && !is_finding;
         // After a change, an edit that fails is most often the same one again.
         self.has_failed_edit |= failed && kind == Kind::EditsFile && !self.may_have_changed;
         // A test that passes in silence is a fine last step, but only after some work.
@@ -138,9 +145,7 @@ impl Guide {
             self.steps.remove(0);
         }
         if kind == Kind::ReadsFile
-            && let Ok(arguments) = parse_arguments(&call.arguments)
-            && let Some(file) =
-                arguments["path"].as_str().and_then(|path| Shown::parse(path, result))
+            && let Some(file) = argument("path").and_then(|path| Shown::parse(&path, result))
         {
             self.shown.retain(|earlier| earlier.path != file.path);
             self.shown.push(Shown { is_seen_whole: file.is_complete, ..file });

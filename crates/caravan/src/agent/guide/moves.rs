@@ -43,6 +43,7 @@ impl Guide {
             (has_data || !self.steps.is_empty()) && (failures == 0 || failures >= MAX_FAILURES);
         let unmade = self.destinations(task, root);
         let choices: Vec<_> = self.shown.iter().map(|file| Choices::new(file, task)).collect();
+        let is_question = wording::only_asks(task);
         let is_plain_edit = self.stumbles > 0
             && wording::edits(task)
             && !wording::wants_telling(task)
@@ -53,7 +54,9 @@ impl Guide {
             match kind {
                 Kind::EndsRun => calls.extend(may_end.then(|| ending(call, failures == 0))),
                 _ if is_circling || self.is_stuck_on(&call.name) => {}
-                Kind::Searches | Kind::Other => calls.push(call),
+                Kind::Searches | Kind::RunsCommand | Kind::Other => calls.push(call),
+                // A model that cannot find an answer would write one. `bash` is left for a task misread.
+                _ if is_question && !matches!(kind, Kind::ReadsFile | Kind::AsksFile) => {}
                 _ if self.keeps_failing(&call.name) => {}
                 // The words of a task are only a guess at its meaning, so a stumble lifts this.
                 _ if self.stumbles == 0 && self.goes_against(kind, task, !unmade.is_empty()) => {}
@@ -61,8 +64,7 @@ impl Guide {
                 Kind::AsksFile | Kind::MovesFiles if self.has_failed_edit => {}
                 Kind::AsksFile if is_plain_edit => {}
                 Kind::AsksFile => {
-                    let question =
-                        Some(task).filter(|_| self.stumbles == 0 && wording::only_asks(task));
+                    let question = Some(task).filter(|_| self.stumbles == 0 && is_question);
                     calls.extend(
                         choices.iter().flat_map(|choices| choices.queries(&call, question)),
                     );
@@ -84,7 +86,7 @@ impl Guide {
                     let is_bound = self.stumbles == 0 && !unmade.is_empty();
                     calls.extend(on_paths(call, is_bound.then(|| unmade.iter().copied())));
                 }
-                Kind::MovesFiles if is_known => calls.extend(on_existing(call, &listing)),
+                Kind::MovesFiles if is_known => calls.extend(on_existing(call, &listing, task)),
                 Kind::MovesFiles => calls.push(call),
             }
         }
@@ -98,8 +100,7 @@ impl Guide {
                 let is_answered = |file: &Shown| file.is_complete && wording::only_asks(task);
                 wording::line_number(task).is_some() && self.shown.iter().any(is_answered)
             }
-            Kind::ReadsFile | Kind::Searches | Kind::EndsRun | Kind::Other => false,
-            _ if wording::only_asks(task) => true,
+            Kind::ExtendsFile if !wording::adds_at_end(task) => true,
             Kind::EditsFile | Kind::ExtendsFile => has_destination && !wording::edits(task),
             // Written anew, a file loses what the model thinks unimportant.
             Kind::WritesFile => !has_destination && !self.shown.is_empty() && !wording::makes(task),
@@ -107,7 +108,7 @@ impl Guide {
                 let is_opened = |file: &Shown| wording::looks_into(task, &file.path);
                 self.steps.is_empty() && self.shown.iter().any(is_opened)
             }
-            Kind::SavesRows => false,
+            _ => false,
         }
     }
 
@@ -134,7 +135,7 @@ impl Guide {
         let mut left: Vec<_> = all.names().filter(is_unshown).collect();
         left.extend((!left.is_empty()).then_some("."));
         // Asked about them all, it would take the first for the lot.
-        if self.steps.is_empty() && wording::means_all(task) {
+        if self.steps.is_empty() && (wording::means_all(task) || wording::asks_of_files(task)) {
             left.retain(|name| name.ends_with(['/', '.']));
         }
         call.parameters["properties"]["path"] = json!({"enum": left});
@@ -163,8 +164,11 @@ impl Guide {
 }
 
 /// `call` on what is there: a file, a folder, or a folder's files of one type.
-fn on_existing(mut call: ToolSpec, listing: &Listing) -> Option<ToolSpec> {
-    let kinds = listing.files().filter_map(|file| {
+fn on_existing(mut call: ToolSpec, listing: &Listing, task: &str) -> Option<ToolSpec> {
+    let is_apart = |file: &&str| {
+        !file.rsplit_once('/').is_some_and(|(folder, _)| wording::means_whole(task, folder))
+    };
+    let kinds = listing.files().filter(is_apart).filter_map(|file| {
         let file = Path::new(file);
         Some(file.with_file_name("*").with_extension(file.extension()?).to_str()?.to_owned())
     });

@@ -8,7 +8,7 @@ use serde::Deserialize;
 
 use crate::policy::Operation;
 use crate::tool::shell::Timeouts;
-use crate::tool::{Access, Context, Output, Spec, Tool, ToolError};
+use crate::tool::{Access, Context, Kind, Output, Spec, Tool, ToolError};
 
 pub(super) struct Bash;
 
@@ -38,7 +38,8 @@ impl Tool for Bash {
     type Args = Args;
 
     fn spec(&self) -> Spec {
-        Spec::new("bash", "Run a shell command. The directory and exports carry over to the next.")
+        let about = "Run a shell command. The directory and exports carry over to the next.";
+        Spec { kind: Kind::RunsCommand, ..Spec::new("bash", about) }
             .aliases(&["sh", "shell", "terminal", "cmd", "exec", "run_command"])
             .mutating()
             .advanced_arguments(&["dir", "timeout_ms", "idle_timeout_ms", "sandbox_permissions"])
