@@ -229,12 +229,15 @@ fn the_words_of_a_task_rule_out_tools_until_a_call_fails() {
         ("Add a title at the top of b.txt", "append"),
         ("Copy b.txt as d.txt", "append"),
         ("Fix b.txt", "write_file"),
+        ("Which files are empty?", "read_file"),
         ("Remove the dog from b.txt", "delete"),
     ] {
         assert_eq!(offered(task, tool).map(|forms| forms.len()), [0, 1], "{task}");
     }
     let [before, _] = offered("What is the mean in a.log?", "query");
-    assert_eq!(before[1]["properties"]["want"]["enum"], json!(["average", "max", "min"]));
+    let wants: Vec<_> = before.iter().map(|form| &form["properties"]["want"]["enum"]).collect();
+    assert_eq!(wants, [&json!(["average", "max", "min"])]);
+    assert_eq!(offered("Replace the contents of b.txt", "write_file")[0].len(), 1);
     let [before, _] = offered("I need a file called DONE", "write_file");
     assert_eq!(before[0]["properties"]["path"]["enum"], json!(["DONE"]));
 }
@@ -283,6 +286,45 @@ fn a_task_about_files_or_a_whole_folder_is_offered_the_folder() {
     lacks(&offered("Move the art folder to old", "move", "files"), "art/*.svg");
     holds(&offered("Move the drawings in the art folder to old", "move", "files"), "art/*.svg");
     assert_eq!(offered("Which file is newest?", "query", "path"), r#"["art/","."]"#);
+}
+
+#[test]
+fn nothing_is_moved_onto_a_file_that_the_user_did_not_name() {
+    for (task, kept) in [("Move a.txt to old", "kept"), ("Move a.txt over b.txt", "moved")] {
+        let rename = call("rename", json!({"files": "a.txt", "to": "old/b.txt"}));
+        let server = Server::script([rename, finish("done")]);
+        let home = Home::new(&server).config("tool_call_mode = 'text'");
+        let home = home.file("a.txt", "moved").file("old/b.txt", "kept");
+        home.caravan(&["run", task, "--set", "aids=forms,checks"]).success();
+        assert_eq!(home.read("old/b.txt"), kept);
+    }
+}
+
+#[test]
+fn a_run_that_only_looked_may_quote_a_change_but_not_claim_one() {
+    let read = || call("read_file", json!({"path": "a"}));
+    let replies = [read(), finish("Plums are added."), bash("echo plums > b"), finish("Added.")];
+    let (ran, [_, _, third, _]) = run("checks", "See to a.", &[("a", "plums")], replies);
+    holds(&latest(&third), "nothing has been done yet");
+    ran.success();
+    let replies = [read(), finish("Plums were added.")];
+    run("checks", "See to a.", &[("a", "plums added")], replies).0.success();
+}
+
+#[test]
+fn a_short_word_is_an_answer() {
+    let (ran, _) = run("files,checks", "Who is in a?", &[("a", "Ada, guest")], [finish("Ada.")]);
+    assert_eq!(ran.success().stdout, "Ada.\n");
+}
+
+#[test]
+fn values_are_compared_without_a_filter_that_the_task_lacks() {
+    let files = [("a.txt", "tea\nmilk\ntea\n")];
+    let (_, [request]) =
+        run("files,forms,moves", "How many kinds in a.txt?", &files, [finish("done")]);
+    let filters =
+        forms(&request, "query").into_iter().map(|form| form["properties"]["containing"].clone());
+    assert_eq!(filters.collect::<Vec<_>>(), [json!({"enum": ["tea"]}), Value::Null]);
 }
 
 #[test]
@@ -353,6 +395,11 @@ fn an_edit_is_mended_to_what_the_task_says() {
         ("all old.net to new.org", "old.net:1", "new.org:1", text.replace("old.net", "new.org")),
         ("old.net to new.org", "old.net:1", "new.org:1", text.replace("old.net:1", "new.org:1")),
         ("rename old to older", "host = old", "host = older", text.replace("old", "older")),
+        ("add x at the top", "", "x", format!("x\n{text}")),
+        ("put x after flags = -a -b", "flags = -a -b", "x", text.replace("-b", "-b\nx")),
+        ("put x above flags = -a -b", "flags = -a -b", "x", format!("x\n{text}")),
+        ("add -c after -b", "flags = -a -b", "flags = -a -b -c", text.replace("-b", "-b -c")),
+        ("set the top line to x", "flags = -a -b", "x", text.replace("flags = -a -b", "x")),
         ("drop it", "host = old.net:1", "", text.replace("host = old.net:1\n", "")),
         ("a typo", "miror = old.net:2", "miror = old.net:2", text.replace("mirror", "miror")),
     ] {

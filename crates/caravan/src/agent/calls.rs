@@ -153,8 +153,12 @@ impl<'a> Run<'a> {
         }
         let dispatcher = &self.agent.dispatcher;
         if setup.aids.contains(&Aid::Checks)
-            && let Some(objection) =
-                self.guide.objection(call, setup.offer.kind(&call.name), self.session.messages())
+            && let Some(objection) = self.guide.objection(
+                call,
+                setup.offer.kind(&call.name),
+                self.session.messages(),
+                self.agent.policy().workspace().root(),
+            )
         {
             self.events.log(Level::Info, &objection);
             return Ok(Judgement::Invalid(Output::failure(objection)));

@@ -13,8 +13,7 @@ store write";
 const EDITING: &str = "add append bump change comment correct decrease disable edit enable fix increase \
 insert lower modify raise reduce repair replace set switch turn uncomment update";
 const REMOVING: &str = "clear delete drop empty erase remove strip truncate wipe";
-/// Places in a file other than its end.
-const PLACES: &str = "above after before beginning below between front start top under";
+const ADDING: &str = "add insert prepend put";
 const HANDLING: &str =
     "archive back commit compress delete drop give make move remove rename run sort";
 
@@ -84,9 +83,36 @@ pub(crate) fn adds_at_end(task: &str) -> bool {
     let is_addition = |clause: &str| {
         let is_other = has_any(clause, EDITING) || has_any(clause, REMOVING);
         let is_last = has_any(clause, "append end bottom");
-        is_last || !has_any(clause, PLACES) && (has_any(clause, "add insert") || !is_other)
+        is_last || side(clause).is_none() && (has_any(clause, ADDING) || !is_other)
     };
     clauses(task).filter(|clause| words(clause).next().is_some()).any(is_addition)
+}
+
+/// Where in a file a line is to be added.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Side {
+    Top,
+    Before,
+    After,
+}
+
+/// The place that the task gives, if it only wants something added.
+pub(crate) fn side(task: &str) -> Option<Side> {
+    let is_change = |word| is_among(word, EDITING) || is_among(word, REMOVING);
+    let mut changes = words(task).filter(|word| !is_among(word, ADDING) && is_change(word));
+    let only_adds = has_any(task, ADDING) && changes.next().is_none();
+    let sides = [
+        (Side::Top, "beginning front start top"),
+        (Side::Before, "above before"),
+        (Side::After, "after below under"),
+    ];
+    sides.into_iter().find(|(_, words)| only_adds && has_any(task, words)).map(|(side, _)| side)
+}
+
+/// Whether all that a file holds may be meant to go.
+pub(crate) fn rewrites(task: &str) -> bool {
+    has_any(task, "content contents overwrite rewrite")
+        || has_any(task, "clear empty truncate wipe") && !has_any(task, "line lines")
 }
 
 /// Whether the task asks about the files themselves, as in "which file".

@@ -13,6 +13,12 @@ const MAX_DOUBTS: u32 = 2;
 /// A result of up to this size is itself an answer.
 const BRIEF_BYTES: usize = 300;
 const BRIEF_LINES: usize = 8;
+/// These, and shorter words, are in any sentence, and prove nothing.
+const COMMON: &str =
+    "all and any are but can did for had has its new not now one out set the was you";
+/// The words by which an answer says that it has changed something.
+const CLAIMS: &str = "added appended changed copied created deleted fixed inserted moved removed \
+renamed replaced saved updated written";
 
 pub(in crate::agent) enum Verdict {
     Sound,
@@ -56,7 +62,7 @@ impl Guide {
             failure
         } else if self.has_failed_edit {
             "the last edit failed. Make one that works.".into()
-        } else if is_idle {
+        } else if is_idle || self.claims_in_vain(answer, task, history) {
             "nothing has been done yet. Make a call that does the task.".into()
         } else if let Some(path) = self.unmade(task, run, tools.root()) {
             format!("there is no {path} yet. Do that part of the task.")
@@ -84,6 +90,21 @@ impl Guide {
             true => Verdict::Unproven(doubt.split(". ").next().unwrap_or_default().to_owned()),
             false => Verdict::Doubtful(format!("Not finished: {doubt}")),
         }
+    }
+
+    /// Whether `answer` tells of a change, though the run has only looked, and has read of none.
+    fn claims_in_vain(&self, answer: &str, task: &str, history: &[Arc<Message>]) -> bool {
+        let mut claims = wording::words(answer).filter(|word| wording::is_among(word, CLAIMS));
+        let is_read = |claim: &str| {
+            let mut sources = history.iter().filter(|message| message.role != Role::Assistant);
+            let mut shown = self.shown.iter().flat_map(|file| &file.lines);
+            sources.any(|message| wording::has_any(&message.content, claim))
+                || shown.any(|line| wording::has_any(line, claim))
+        };
+        !self.has_acted
+            && !self.has_data
+            && !wording::only_asks(task)
+            && claims.any(|it| !is_read(it))
     }
 
     /// A file or folder that the task wants, which is not there and which no call has named.
@@ -130,9 +151,10 @@ fn is_brief(result: &str) -> bool {
     result.len() <= BRIEF_BYTES && result.lines().count() <= BRIEF_LINES
 }
 
-/// The numbers and the longer words of `text`. Short words are in any sentence, and prove nothing.
+/// The numbers and the telling words of `text`.
 fn words(text: &str) -> BTreeSet<String> {
-    let words = text.split(|c: char| !c.is_alphabetic() && c != '_').filter(|word| word.len() > 3);
+    let words = text.split(|c: char| !c.is_alphabetic() && c != '_');
+    let words = words.filter(|word| word.len() > 2 && !wording::is_among(word, COMMON));
     words.chain(numbers(text)).map(str::to_lowercase).collect()
 }
 

@@ -1,12 +1,13 @@
 //! Catches edits that are wrong whatever the task: a blind overwrite, a copied excerpt, broken syntax.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use super::answer::stray_number;
 use super::effects::Change;
 use super::opening::GAP;
 use super::{Guide, Tools};
-use crate::message::{Message, ToolCall, text};
+use crate::message::{Message, Role, ToolCall, text};
 use crate::tool::{Kind, parse_arguments};
 
 /// A command that changes more files than this is not editing by hand.
@@ -43,17 +44,19 @@ pub(super) async fn syntax(changes: &[Change], tools: &Tools<'_>) -> Option<Stri
 }
 
 impl Guide {
-    /// Why `call` must not run: it would write what the model cannot know.
+    /// Why `call` must not run: it would write what the model cannot know, or destroy a file.
     pub(in crate::agent) fn objection(
         &self,
         call: &ToolCall,
         kind: Kind,
         history: &[Arc<Message>],
+        root: &Path,
     ) -> Option<String> {
         let arguments = parse_arguments(&call.arguments).ok()?;
         let text = match kind {
             Kind::WritesFile => arguments["content"].as_str()?,
             Kind::ExtendsFile => arguments["line"].as_str()?,
+            Kind::MovesFiles => return unasked_loss(arguments["to"].as_str()?, history, root),
             _ => return None,
         };
         let path = arguments["path"].as_str()?;
@@ -69,4 +72,12 @@ impl Guide {
         };
         Some(format!("Not run: {reason}"))
     }
+}
+
+/// Why nothing may be moved or copied to `to`: it is a file of which the user has said nothing.
+fn unasked_loss(to: &str, history: &[Arc<Message>], root: &Path) -> Option<String> {
+    let name = Path::new(to).file_name()?.to_str()?;
+    let is_named = history.iter().any(|it| it.role == Role::User && it.content.contains(name));
+    (!is_named && root.join(to).is_file())
+        .then(|| format!("Not run: it would replace {to}, which is another file. Keep that one."))
 }

@@ -5,7 +5,7 @@
 use serde_json::{Value, json};
 
 use super::{Guide, commands};
-use crate::context::wording;
+use crate::context::wording::{self, Side};
 use crate::message::ToolCall;
 use crate::tool::{Kind, parse_arguments};
 
@@ -44,6 +44,8 @@ impl Guide {
         let (mut old, mut new) = (old.to_owned(), new.to_owned());
         if old == new {
             old = original(&file.lines, &new)?;
+        } else if let Some(placed) = beside(&file.lines, task, &old, &new) {
+            (old, new) = placed;
         } else if new.is_empty() && file.lines.contains(&old) && file.lines.len() > 1 {
             old = if file.lines[0] == old { format!("{old}\n") } else { format!("\n{old}") };
         } else if let Some((from, to)) = swap(task, &old, &new) {
@@ -58,6 +60,21 @@ impl Guide {
         (arguments["old"], arguments["new"]) = (json!(old), json!(new));
         Some(())
     }
+}
+
+/// An edit that puts `new` beside the line `old` and keeps that, if the task wants a line added there.
+/// A model takes `old` for the place, and leaves it empty for the top.
+fn beside(lines: &[String], task: &str, old: &str, new: &str) -> Option<(String, String)> {
+    let side = wording::side(task).filter(|_| !new.is_empty())?;
+    let old = if old.is_empty() && side == Side::Top { lines.first()? } else { old };
+    let is_apart = lines.iter().any(|line| line == old) && !new.contains(old);
+    let new = new.trim_matches('\n');
+    let both = if side == Side::After { format!("{old}\n{new}") } else { format!("{new}\n{old}") };
+    let is_meant = match side {
+        Side::Top => lines[0] == old,
+        Side::Before | Side::After => task.contains(old.trim()),
+    };
+    (is_apart && is_meant).then(|| (old.to_owned(), both))
 }
 
 /// The one run of `lines` that is nearly `mended`. The model has quoted the text as it should be.

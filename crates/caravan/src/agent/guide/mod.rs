@@ -81,6 +81,8 @@ pub(super) struct Guide {
     has_data: bool,
     /// The workspace before the mutating call that is under way.
     before: Option<Fingerprint>,
+    /// Whether it has made a call that can change something, here or elsewhere.
+    has_acted: bool,
     /// Whether the run has changed a file, or has worked in a tree too large to tell.
     may_have_changed: bool,
     /// The scripts that it has changed, and did not make.
@@ -180,6 +182,7 @@ impl Guide {
         task: &str,
         tools: &Tools<'_>,
     ) {
+        self.has_acted = true;
         let changes = match self.before.take() {
             Some(before) => {
                 Fingerprint::take(tools.root()).await.map(|now| now.changes_since(&before))

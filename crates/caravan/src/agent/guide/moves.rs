@@ -100,10 +100,15 @@ impl Guide {
                 let is_answered = |file: &Shown| file.is_complete && wording::only_asks(task);
                 wording::line_number(task).is_some() && self.shown.iter().any(is_answered)
             }
+            // It would read one file, and answer for all.
+            Kind::ReadsFile => self.steps.is_empty() && wording::asks_of_files(task),
             Kind::ExtendsFile if !wording::adds_at_end(task) => true,
             Kind::EditsFile | Kind::ExtendsFile => has_destination && !wording::edits(task),
             // Written anew, a file loses what the model thinks unimportant.
-            Kind::WritesFile => !has_destination && !self.shown.is_empty() && !wording::makes(task),
+            Kind::WritesFile => {
+                let is_meant = has_destination || wording::makes(task) || wording::rewrites(task);
+                !is_meant && !self.shown.is_empty()
+            }
             Kind::MovesFiles => {
                 let is_opened = |file: &Shown| wording::looks_into(task, &file.path);
                 self.steps.is_empty() && self.shown.iter().any(is_opened)

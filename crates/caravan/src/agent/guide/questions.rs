@@ -83,8 +83,12 @@ impl<'a> Choices<'a> {
         if question.is_some_and(|question| self.is_plain_to_see(question)) {
             return Vec::new();
         }
+        // With nothing to look for, it would give the lines that the model has seen.
+        let can_find = self.is_filtered || !self.file.is_complete || !self.numbers.is_empty();
         let form = |wants: &[&str], columns: &[String], needs_column: bool| {
-            let is_meant = |want: &&&str| question.is_none_or(|question| is_meant(want, question));
+            let is_meant = |want: &&&str| {
+                question.is_none_or(|it| is_meant(want, it) && (**want != "find" || can_find))
+            };
             let wants: Vec<_> = wants.iter().filter(is_meant).collect();
             let wanted = ("want", json!({"enum": wants}));
             self.form(query, wanted, columns, needs_column).filter(|_| !wants.is_empty())
@@ -93,11 +97,16 @@ impl<'a> Choices<'a> {
         let compared = if self.numbers.is_empty() { &[] } else { &self.numeric[..] };
         let mut forms = vec![form(&["count", "find", "first", "last"], compared, false)];
         if is_table || has_repeats(self.rows, columns.len()) {
-            forms.push(form(
-                &["count_distinct", "most_common"],
-                columns,
-                is_table || !has_repeats(self.rows, 0),
-            ));
+            let needs_column = is_table || !has_repeats(self.rows, 0);
+            let mut of_values = form(&["count_distinct", "most_common"], columns, needs_column);
+            // A common word would be one of the very values that are compared.
+            if let Some(form) =
+                of_values.as_mut().filter(|_| !self.is_filtered && self.file.is_complete)
+                && let Some(properties) = form.parameters["properties"].as_object_mut()
+            {
+                properties.shift_remove("containing");
+            }
+            forms.push(of_values);
         }
         let has_digits = |row: &String| row.contains(|c: char| c.is_ascii_digit());
         if !self.numeric.is_empty() || !is_table && self.rows.iter().any(has_digits) {
