@@ -231,6 +231,7 @@ fn the_words_of_a_task_rule_out_tools_until_a_call_fails() {
         ("Fix b.txt", "write_file"),
         ("Which files are empty?", "read_file"),
         ("Remove the dog from b.txt", "delete"),
+        ("Remove the logs, in subfolders too", "delete"),
     ] {
         assert_eq!(offered(task, tool).map(|forms| forms.len()), [0, 1], "{task}");
     }
@@ -249,6 +250,33 @@ fn a_question_gets_no_tool_that_writes_even_after_a_failure() {
     for tool in ["patch", "write_file", "append", "save", "rename", "move", "copy", "delete"] {
         assert_eq!(requests.each_ref().map(|it| forms(it, tool).len()), [0, 0], "{tool}");
     }
+}
+
+#[test]
+fn after_a_failure_delete_is_offered_only_if_something_is_to_go() {
+    for (task, offers) in [("See to the keys", [1, 0]), ("Get rid of the keys", [1, 1])] {
+        let replies = [bash("false"), finish("done")];
+        let (_, requests) = run("forms,moves", task, &[("a.key", "a")], replies);
+        assert_eq!(requests.map(|request| forms(&request, "delete").len()), offers, "{task}");
+    }
+}
+
+#[test]
+fn a_short_word_is_a_filter_if_it_fills_a_cell() {
+    let files = [("a.csv", "pet,note,kg\ncat,the best,4\ndog,old,9\n")];
+    let (_, [request]) =
+        run("files,forms,moves", "What do the cat rows in a.csv add up to?", &files, [finish("4")]);
+    assert_eq!(forms(&request, "query")[0]["properties"]["containing"]["enum"], json!(["", "cat"]));
+}
+
+#[test]
+fn a_second_value_is_asked_for_though_it_has_no_verb_of_its_own() {
+    let set = |old, new| call("patch", json!({"path": "a", "old": old, "new": new}));
+    let replies = [set("w=1", "w=3"), finish("Set."), set("h=2", "h=4"), finish("Set.")];
+    let (ran, [_, _, third, _]) =
+        run("checks", "In a set w to 3 and h to 4.", &[("a", "w=1\nh=2\n")], replies);
+    holds(&latest(&third), "Now set h to 4");
+    ran.success();
 }
 
 #[test]
@@ -395,6 +423,14 @@ fn an_edit_is_mended_to_what_the_task_says() {
         ("all old.net to new.org", "old.net:1", "new.org:1", text.replace("old.net", "new.org")),
         ("old.net to new.org", "old.net:1", "new.org:1", text.replace("old.net:1", "new.org:1")),
         ("rename old to older", "host = old", "host = older", text.replace("old", "older")),
+        ("replace old with new", "host = old", "host = new", text.replace("old", "new")),
+        ("fix the typo 'net'", "old.net:1", "old.nut:1", text.replace("net", "nut")),
+        (
+            "replace old with new for host",
+            "host = old",
+            "host = new",
+            text.replacen("old", "new", 1),
+        ),
         ("add x at the top", "", "x", format!("x\n{text}")),
         ("put x after flags = -a -b", "flags = -a -b", "x", text.replace("-b", "-b\nx")),
         ("put x above flags = -a -b", "flags = -a -b", "x", format!("x\n{text}")),

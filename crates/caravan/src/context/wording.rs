@@ -75,7 +75,36 @@ pub(crate) fn makes(task: &str) -> bool {
 }
 
 pub(crate) fn edits(task: &str) -> bool {
-    has_any(task, EDITING)
+    let is_sum = |word, next| is_among(word, "add") && is_among(next, "up");
+    let mut pairs = words(task).zip(words(task).skip(1).chain([""]));
+    pairs.any(|(word, next)| is_among(word, EDITING) && !is_sum(word, next))
+}
+
+/// Whether anything may be meant to be thrown away.
+pub(crate) fn removes(task: &str) -> bool {
+    has_any(task, REMOVING) || has_any(task, "away clean discard prune purge rid rm tidy trash")
+}
+
+/// Whether the task reaches into the folders within a folder.
+pub(crate) fn goes_deep(task: &str) -> bool {
+    has_any(task, "nested recursive recursively subdirectories subdirs subfolders")
+}
+
+/// Whether the task asks for a word to be replaced, and says nothing but `names` that could pick one place.
+pub(crate) fn only_respells(task: &str, names: &[&str]) -> bool {
+    let verbs = "misspelled misspelling misspelt replace spelling typo";
+    let others = "a be by correct file fix in is it of please should the there to with word";
+    let is_bare = |word| {
+        let mut lists = [verbs, others, LEADING].into_iter();
+        names.contains(&word) || lists.any(|list| is_among(word, list))
+    };
+    has_any(task, verbs) && words(task).all(is_bare)
+}
+
+/// Whether `clause` is one such as `size to 4`, which leans on the verb of an earlier one.
+pub(crate) fn goes_on_setting(clause: &str) -> bool {
+    let words: Vec<_> = words(clause).filter(|word| !is_among(word, "the its")).collect();
+    matches!(words[..], [name, "to", value] if !edits(name) && value.parse::<f64>().is_ok())
 }
 
 /// Whether a new last line may be wanted: no word asks for a change to what is there, or for another place.
@@ -185,7 +214,12 @@ mod tests {
 
     #[test]
     fn a_report_of_a_fault_is_no_question() {
-        for task in ["hey, which job is best", "When did it end?", "Could you count the rows?"] {
+        for task in [
+            "hey, which job is best",
+            "When did it end?",
+            "Could you count the rows?",
+            "What do they add up to?",
+        ] {
             assert!(only_asks(task), "{task}");
         }
         for task in [

@@ -67,7 +67,8 @@ impl Guide {
         } else if let Some(path) = self.unmade(task, run, tools.root()) {
             format!("there is no {path} yet. Do that part of the task.")
         } else if let Some(clause) = self.left_out(task, run, tools.root()) {
-            format!("a part is left. Now {}", clause.trim())
+            let verb = if wording::goes_on_setting(clause) { "set " } else { "" };
+            format!("a part is left. Now {verb}{}", clause.trim())
         } else if let Some(path) = self.lost.first().filter(|_| is_only_edit(task)) {
             format!("{path} is gone. Put it back, and change what is in it.")
         } else if is_question && let Some(doubt) = stray_number(answer, history) {
@@ -118,7 +119,8 @@ impl Guide {
 
     /// A part of the task that asks for an edit with a file or a value that no call has named.
     fn left_out<'a>(&self, task: &'a str, run: &[Arc<Message>], root: &Path) -> Option<&'a str> {
-        let orders = wording::clauses(task).filter(|clause| wording::orders_edit(clause));
+        let goes_on = |it: &&str| wording::edits(task) && wording::goes_on_setting(it);
+        let orders = wording::clauses(task).filter(|it| wording::orders_edit(it) || goes_on(it));
         let is_unused = |clause: &&str| {
             let words: Vec<_> = wording::words(clause).collect();
             let values =
@@ -129,9 +131,8 @@ impl Guide {
         // With one part, the model may have met it in a way that does not name these.
         let is_step =
             |it: &&str| wording::orders_edit(it) || wording::makes(it) || wording::handles(it);
-        let is_compound =
-            self.may_have_changed && wording::clauses(task).filter(is_step).count() > 1;
-        orders.filter(|_| is_compound).find(is_unused)
+        let is_compound = wording::clauses(task).filter(is_step).count() > 1;
+        orders.filter(|it| self.may_have_changed && (is_compound || goes_on(it))).find(is_unused)
     }
 }
 

@@ -48,6 +48,13 @@ impl Guide {
             (old, new) = placed;
         } else if new.is_empty() && file.lines.contains(&old) && file.lines.len() > 1 {
             old = if file.lines[0] == old { format!("{old}\n") } else { format!("\n{old}") };
+        } else if let Some((from, to)) = respelling(&old, &new)
+            && wording::has_any(task, from)
+            && wording::only_respells(task, &[from, to, &file.path])
+            && places(&text, from) == text.matches(from).count()
+        {
+            (old, new) = (from.into(), to.into());
+            arguments["replace_all"] = json!(true);
         } else if let Some((from, to)) = swap(task, &old, &new) {
             let is_everywhere = wording::means_all(task) || wording::has_any(task, "rename");
             if is_everywhere && places(&text, from) == text.matches(from).count() {
@@ -99,6 +106,13 @@ fn swap<'a>(task: &'a str, old: &str, new: &str) -> Option<(&'a str, &'a str)> {
     let ([from], [to]) = (only_in(old, new)?, only_in(new, old)?);
     let swapped = old.replacen(from, to, 1);
     (old.matches(from).count() == 1 && swapped.contains(new)).then_some((from, to))
+}
+
+/// The one word in which `old` and `new` differ, as it is in each.
+fn respelling<'a>(old: &'a str, new: &'a str) -> Option<(&'a str, &'a str)> {
+    let words = |text: &'a str| text.split(|c: char| !c.is_alphanumeric());
+    let (from, to) = words(old).zip(words(new)).find(|(from, to)| from != to)?;
+    (!from.is_empty() && old.replacen(from, to, 1) == new).then_some((from, to))
 }
 
 fn is_edge(text: &str, at: usize) -> bool {

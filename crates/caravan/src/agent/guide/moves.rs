@@ -44,6 +44,7 @@ impl Guide {
         let unmade = self.destinations(task, root);
         let choices: Vec<_> = self.shown.iter().map(|file| Choices::new(file, task)).collect();
         let is_question = wording::only_asks(task);
+        let may_delete = self.stumbles == 0 || wording::removes(task);
         let is_plain_edit = self.stumbles > 0
             && wording::edits(task)
             && !wording::wants_telling(task)
@@ -57,6 +58,8 @@ impl Guide {
                 Kind::Searches | Kind::RunsCommand | Kind::Other => calls.push(call),
                 // A model that cannot find an answer would write one. `bash` is left for a task misread.
                 _ if is_question && !matches!(kind, Kind::ReadsFile | Kind::AsksFile) => {}
+                // One that is at a loss tries each tool in turn.
+                Kind::MovesFiles if call.name == "delete" && !may_delete => {}
                 _ if self.keeps_failing(&call.name) => {}
                 // The words of a task are only a guess at its meaning, so a stumble lifts this.
                 _ if self.stumbles == 0 && self.goes_against(kind, task, !unmade.is_empty()) => {}
@@ -109,6 +112,8 @@ impl Guide {
                 let is_meant = has_destination || wording::makes(task) || wording::rewrites(task);
                 !is_meant && !self.shown.is_empty()
             }
+            // A `*` stays in one folder.
+            Kind::MovesFiles if wording::goes_deep(task) => true,
             Kind::MovesFiles => {
                 let is_opened = |file: &Shown| wording::looks_into(task, &file.path);
                 self.steps.is_empty() && self.shown.iter().any(is_opened)

@@ -212,7 +212,12 @@ fn phrases(task: &[&str], rows: &[String]) -> BTreeSet<String> {
             found.extend(phrases.map(|words| words.join(" ")).filter(|text| row.contains(text)));
         }
     }
-    let is_telling = |text: &str| text.len() >= MIN_STEM || !text.chars().all(char::is_lowercase);
+    let is_cell = |text: &str| rows.iter().any(|row| row.split([',', '\t']).any(|it| it == text));
+    let is_telling = |text: &str| {
+        text.len() >= MIN_STEM
+            || !text.chars().all(char::is_lowercase)
+            || text.len() == MIN_STEM - 1 && is_cell(text)
+    };
     found.retain(|text| is_telling(text) && !rows.iter().all(|row| row.contains(text)));
     found
 }
