@@ -15,7 +15,7 @@ use safetensors::tensor::{Metadata, TensorInfo};
 
 use self::metadata::Config;
 use crate::gguf::{self, Header, Storage};
-use crate::llama::{self, Half};
+use crate::llama::quantize::{Half, quantize, widen};
 use crate::task::Task;
 use crate::{Error, Result, Stage};
 
@@ -205,12 +205,12 @@ impl Tensor<'_> {
         let offset = self.offset + (source * bytes.len()) as u64;
         file.read_exact_at(&mut bytes, offset).map_err(Error::io("read", path))?;
         let numbers = match self.half {
-            Some(format) => llama::widen(&bytes, format),
+            Some(format) => widen(&bytes, format),
             None => bytes.as_chunks().0.iter().map(|&number| f32::from_le_bytes(number)).collect(),
         };
         Ok(match self.storage {
             Storage::F32 => numbers.iter().flat_map(|number| number.to_le_bytes()).collect(),
-            Storage::Q8_0 => llama::quantize(&numbers),
+            Storage::Q8_0 => quantize(&numbers),
         })
     }
 }
