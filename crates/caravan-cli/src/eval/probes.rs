@@ -99,11 +99,9 @@ pub(crate) fn nightly() -> Vec<Probe> {
 }
 
 pub(super) fn tools(model: &Description) -> Toolset {
-    let tools = match model.tool_calling {
-        // Its every reply must be a call, so it has no other way to answer.
-        ToolCalling::Text => builtin::all().only(&["finish"]),
-        _ => Toolset::default(),
-    };
+    // Such a model may be held to a call in every reply, and then has no other way to answer.
+    let must_call = model.tool_calling == ToolCalling::Text || model.class.is_small();
+    let tools = if must_call { builtin::all().only(&["finish"]) } else { Toolset::default() };
     tools.with(Echo).with(Now)
 }
 

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use caravan::agent::Aid;
 use caravan::message::Secrets;
 use caravan::model::remote::RetryLevel;
-use caravan::model::{CallMode, Effort};
+use caravan::model::{CallMode, Effort, Size};
 use caravan::policy::{Boundary, Mode};
 use caravan::sandbox::backend;
 use caravan::tool::Profile;
@@ -67,6 +67,12 @@ choice!(CALL_MODES: CallMode {
     "native" => CallMode::Native,
     "text" => CallMode::Text,
     "constrained" => CallMode::Constrained,
+});
+
+choice!(CLASSES: Option<Size> {
+    "auto" => None,
+    "small" => Some(Size::Small),
+    "capable" => Some(Size::Capable),
 });
 
 choice!(PROFILES: Profile {
@@ -154,11 +160,13 @@ table! {
         nudge: bool = Bool, or("true");
         /// A run ends only when the model calls `finish`
         require_finish: bool = Bool, or("true");
+        /// Whether the model gets the help for small ones; `auto` goes by its size
+        model_class: Option<Size> = CLASSES, or("auto"), applies(NextSession);
         /// How tools reach the model and its calls come back
         tool_call_mode: CallMode = CALL_MODES, or("auto"), applies(NextSession);
         /// How many tools the model is offered
         tool_profile: Profile = PROFILES, or("auto"), applies(NextSession);
-        /// The help that a model gets if it has no native tool calls
+        /// The help that a small model gets
         aids: Vec<Aid> = List(&AIDS), or("examples, recipes, files, forms, moves, mend, resample, effects, checks"), applies(NextSession);
         /// Seconds that a command may run
         command_timeout_seconds: u64 = POSITIVE, or("120");

@@ -1,4 +1,4 @@
-//! The help that a model without native calls gets, each part by itself.
+//! The help that a small model gets, each part by itself.
 
 use serde_json::{Value, json};
 
@@ -25,7 +25,7 @@ fn run<const N: usize>(
     replies: [Response; N],
 ) -> (Ran, [Received; N]) {
     let server = Server::script(replies);
-    let config = "tool_call_mode = 'constrained'\nsecret_paths = ['../outside/key.txt']";
+    let config = "model_class = 'small'\ntool_call_mode = 'constrained'\nsecret_paths = ['../outside/key.txt']";
     let home = Home::new(&server).config(config);
     let home = files.iter().fold(home, |home, (path, text)| home.file(path, text));
     let ran = home.caravan(&["run", task, "-p", "vllm", "--set", &format!("aids={aids}")]);
@@ -187,7 +187,8 @@ fn the_script_that_the_task_runs_must_run_after_its_edit_unless_a_rule_forbids_t
     ran.success();
 
     let server = Server::script([write("touch ran"), finish("Done.")]);
-    let home = Home::new(&server).config("tool_call_mode = 'text'\ndeny = ['bash a.sh']");
+    let home = Home::new(&server)
+        .config("model_class = 'small'\ntool_call_mode = 'text'\ndeny = ['bash a.sh']");
     let home = home.file("a.sh", "exit 3");
     home.caravan(&["run", "bash a.sh fails"]).success();
     assert!(!home.has("ran"));
@@ -296,7 +297,9 @@ fn a_command_that_writes_the_file_it_reads_loses_nothing() {
         ("echo z > 'a b'", "z\n"),
     ] {
         let server = Server::script([bash(command), finish("done")]);
-        let home = Home::new(&server).config("tool_call_mode = 'text'").file("a b", "y\nx\n");
+        let home = Home::new(&server)
+            .config("model_class = 'small'\ntool_call_mode = 'text'")
+            .file("a b", "y\nx\n");
         home.caravan(&["run", "Tidy.", "--set", "aids=mend"]).success();
         assert_eq!(home.read("a b"), result, "{command}");
         assert!(!home.has(".caravan-output"), "{command}");
@@ -321,7 +324,7 @@ fn nothing_is_moved_onto_a_file_that_the_user_did_not_name() {
     for (task, kept) in [("Move a.txt to old", "kept"), ("Move a.txt over b.txt", "moved")] {
         let rename = call("rename", json!({"files": "a.txt", "to": "old/b.txt"}));
         let server = Server::script([rename, finish("done")]);
-        let home = Home::new(&server).config("tool_call_mode = 'text'");
+        let home = Home::new(&server).config("model_class = 'small'\ntool_call_mode = 'text'");
         let home = home.file("a.txt", "moved").file("old/b.txt", "kept");
         home.caravan(&["run", task, "--set", "aids=forms,checks"]).success();
         assert_eq!(home.read("old/b.txt"), kept);
@@ -378,7 +381,9 @@ fn save_writes_rows_under_their_header_or_one_column_and_replaces_nothing() {
         finish("done"),
     ]);
     let table = "\u{feff}Name,Kg\r\n\"Roe, J\",1\r\n\r\nAl,7\r\n";
-    let home = Home::new(&server).config("tool_call_mode = 'text'").file("a.csv", table);
+    let home = Home::new(&server)
+        .config("model_class = 'small'\ntool_call_mode = 'text'")
+        .file("a.csv", table);
     home.caravan(&["run", "Tidy."]).success();
     assert_eq!(
         ["names.txt", "heavy.csv", "roe.tsv", "a.csv"].map(|path| home.read(path)),
@@ -391,7 +396,7 @@ fn save_writes_rows_under_their_header_or_one_column_and_replaces_nothing() {
 fn a_star_carries_over_to_the_new_names_and_replaces_no_file() {
     let rename = call("rename", json!({"files": "a *.htm", "to": "$x/*.html"}));
     let server = Server::script([rename, finish("done")]);
-    let home = Home::new(&server).config("tool_call_mode = 'text'");
+    let home = Home::new(&server).config("model_class = 'small'\ntool_call_mode = 'text'");
     let home = home.file("a b c.htm", "1").file("a d.htm", "2").file("$x/d.html", "old");
     home.caravan(&["run", "Tidy."]).success();
     assert_eq!(["$x/b c.html", "$x/d.html", "a d.htm"].map(|it| home.read(it)), ["1", "old", "2"]);
@@ -441,7 +446,9 @@ fn an_edit_is_mended_to_what_the_task_says() {
     ] {
         let edit = call("patch", json!({"path": "a.cfg", "old": old, "new": new}));
         let server = Server::script([edit, finish("done")]);
-        let home = Home::new(&server).config("tool_call_mode = 'text'").file("a.cfg", text);
+        let home = Home::new(&server)
+            .config("model_class = 'small'\ntool_call_mode = 'text'")
+            .file("a.cfg", text);
         home.caravan(&["run", &format!("In a.cfg: {task}")]).success();
         assert_eq!(home.read("a.cfg"), result, "{task}");
     }
@@ -545,7 +552,8 @@ fn chores_make_their_folder_take_names_as_text_and_are_judged_as_commands() {
         call("delete", json!({"files": "my figs"})),
         finish("done"),
     ]);
-    let home = Home::new(&server).config("tool_call_mode = 'text'\ndeny = ['rm']");
+    let home =
+        Home::new(&server).config("model_class = 'small'\ntool_call_mode = 'text'\ndeny = ['rm']");
     let home = home.file("x y.png", "x").file("-a;$(b).txt", "a");
     home.caravan(&["run", "Tidy."]).success();
     assert_eq!([home.read("my figs/x y.png"), home.read("new/c.txt")], ["x", "a\n$HOME 'b'\nc\n"]);

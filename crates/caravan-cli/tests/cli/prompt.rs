@@ -98,6 +98,7 @@ fn prompt_prints_exactly_what_the_server_then_gets() {
         let home = layered(Home::new(&server)).env("CARAVAN_TOOL_CALL_MODE", mode);
         // The files that come with a task depend on the task.
         let home = home.env("CARAVAN_AIDS", "examples");
+        let home = home.env("CARAVAN_MODEL_CLASS", if mode == "text" { "small" } else { "auto" });
         let (report, shown) = (system(&home, &[]).1.json(), home.caravan(&["prompt"]).success());
         assert!(server.requests().is_empty() && !home.state().join("logs").exists());
         home.caravan(&["agent", "Count"]).success();

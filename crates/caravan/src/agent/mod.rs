@@ -72,7 +72,7 @@ pub struct Config {
     pub continue_prompt: String,
     /// Which tools are offered.
     pub profile: Profile,
-    /// The help that a model gets if it has no native tool calls.
+    /// The help that a small model gets.
     pub aids: Vec<Aid>,
     /// Sampling and reasoning controls.
     pub options: Options,

@@ -68,8 +68,9 @@ impl Setup {
             false => shown,
         };
         let mut offer = offered.offer(profile);
-        // Such a model is told that every reply is a call, so it needs one to answer with.
-        if model.tool_calling == ToolCalling::Text && !offer.specs.is_empty() && !offer.can_end() {
+        // A model whose every reply must be a call needs one to answer with.
+        let must_call = model.tool_calling == ToolCalling::Text || aids.contains(&Aid::Moves);
+        if must_call && !offer.specs.is_empty() && !offer.can_end() {
             offer = offered.with(builtin::Finish).offer(profile);
         }
         let has_examples = aids.contains(&Aid::Examples);
@@ -155,11 +156,10 @@ impl Setup {
 
 /// The aids that `model` gets, of those that are switched on.
 fn aids_for(config: &Config, model: &Description, tools: &Toolset) -> Aids {
-    let is_text = model.tool_calling == ToolCalling::Text;
     let applies = |aid: &Aid| match config.prompt.replace {
         false => model.context_window >= MIN_WINDOW_FOR_EXAMPLES,
         // With only a program's own prompt and tools, a small model would repeat its call for ever.
         true => matches!(aid, Aid::Moves | Aid::Resample) && tools.resolve("finish").is_none(),
     };
-    config.aids.iter().copied().filter(|aid| is_text && applies(aid)).collect()
+    config.aids.iter().copied().filter(|aid| model.class.is_small() && applies(aid)).collect()
 }

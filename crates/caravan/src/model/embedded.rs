@@ -93,6 +93,7 @@ impl Embedded {
             let description = Description {
                 tool_calling: ToolCalling::Text,
                 constrains: true,
+                class: super::Class::Set(super::Size::Small),
                 ..Description::new(super::EMBEDDED, file.name, engine.window())
             };
             Ok((engine, description))

@@ -1,5 +1,6 @@
 //! Language models: one trait, the embedded engine, and an adapter for each provider's wire.
 
+mod class;
 #[cfg(feature = "embedded")]
 pub mod embedded;
 mod error;
@@ -15,6 +16,7 @@ use std::fmt;
 
 use async_trait::async_trait;
 
+pub use self::class::{Class, Classed, Size};
 pub use self::error::{ModelError, ModelErrorKind};
 pub use self::fallback::Fallback;
 pub use self::named::named;
@@ -48,6 +50,8 @@ pub struct Description {
     pub model: String,
     /// Tokens that a prompt and its reply may take together.
     pub context_window: usize,
+    /// Whether it is small, and how that is known.
+    pub class: Class,
     /// How well it calls tools by itself.
     pub tool_calling: ToolCalling,
     /// Whether it enforces [`Request::schema`].
@@ -57,20 +61,28 @@ pub struct Description {
 }
 
 impl Description {
-    /// A model with native tool calls, no constrained decoding and no known price.
+    /// A model with native tool calls, no constrained decoding and no known price, classed by its name.
     pub fn new(
         provider: impl Into<String>,
         model: impl Into<String>,
         context_window: usize,
     ) -> Self {
+        let model = model.into();
         Self {
             provider: provider.into(),
-            model: model.into(),
+            class: Class::of(&model, None),
+            model,
             context_window,
             tool_calling: ToolCalling::Native,
             constrains: false,
             prices: None,
         }
+    }
+
+    /// Classes it by the `count` of parameters that its file or its server gives.
+    #[must_use]
+    pub fn with_parameters(self, count: u64) -> Self {
+        Self { class: Class::of(&self.model, Some(count)), ..self }
     }
 }
 

@@ -47,7 +47,7 @@ async fn a_function_is_a_typed_tool() {
 
 #[tokio::test]
 async fn a_small_model_that_repeats_its_call_is_left_only_the_answer() {
-    let mut description = Description::new("test", "small", 8192);
+    let mut description = Description::new("test", "small-1B", 8192);
     (description.tool_calling, description.constrains) = (ToolCalling::Text, true);
     let call = r#"{"name": "divide", "arguments": {"a": 6, "b": 3}}"#;
     let script = Scripted::new().described(description).say(call).say(call);

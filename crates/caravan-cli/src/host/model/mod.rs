@@ -11,7 +11,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use caravan::model::remote::{Capabilities, Pacer, Remote};
-use caravan::model::{Fallback, Model, TextCalls};
+use caravan::model::{Classed, Fallback, Model, TextCalls};
 
 pub(crate) use self::key::Key;
 pub(crate) use self::target::Target;
@@ -53,7 +53,11 @@ pub(crate) fn named(
     } else {
         Arc::new(remote(settings, &target, model)?)
     };
-    Ok(Arc::new(TextCalls::new(model, settings.tool_call_mode)))
+    let model = Arc::new(TextCalls::new(model, settings.tool_call_mode));
+    Ok(match settings.model_class {
+        Some(size) => Arc::new(Classed::new(model, size)),
+        None => model,
+    })
 }
 
 /// The provider and the model in use, as far as can be told without reaching it.

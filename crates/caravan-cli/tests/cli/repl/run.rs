@@ -244,6 +244,7 @@ fn a_small_model_answers_small_talk_with_no_tools_and_works_on_the_rest() {
             .env("CARAVAN_PROVIDER", "vllm")
             .env("CARAVAN_MODEL", "tiny")
             .env("CARAVAN_TOOL_CALL_MODE", "constrained")
+            .env("CARAVAN_MODEL_CLASS", "small")
     });
     chat.enter("How many has a.txt?")
         .shows("It has three.")

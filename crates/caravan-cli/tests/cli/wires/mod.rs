@@ -4,6 +4,7 @@ mod concessions;
 mod discovery;
 mod loose_replies;
 mod network;
+#[cfg(feature = "embedded")]
 mod ollama_live;
 mod script;
 mod staying_up;

@@ -26,7 +26,7 @@ use crate::context::wording;
 use crate::message::ToolCall;
 use crate::tool::{Kind, Output, SILENT_SUCCESS, parse_arguments};
 
-/// Help for a model that has no native tool calls. Other models get none of it.
+/// Help for a [small](crate::model::Size::Small) model. Other models get none of it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 #[non_exhaustive]
 pub enum Aid {

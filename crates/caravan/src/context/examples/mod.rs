@@ -43,7 +43,8 @@ impl Example {
         let finish = ("finish".into(), json!({"summary": self.answer}), String::new());
         let mut turns = vec![Message::new(Role::Note, &self.files), Message::user(&self.task)];
         for (tool, arguments, result) in self.steps.iter().chain([&finish]) {
-            let id = format!("example_{}", first + turns.len());
+            // Mistral's templates take no id but nine letters and digits.
+            let id = format!("ex{:07}", first + turns.len());
             let call = ToolCall::new(&id, tool, arguments.to_string());
             turns.extend([Message::assistant("", vec![call]), Message::result(id, result)]);
         }
