@@ -24,7 +24,8 @@ pub enum Error {
     )]
     Offline { model: String, cache: PathBuf },
     #[error(
-        "the hub does not serve {model} (HTTP {status}): check the name, and HF_TOKEN if it is private or gated"
+        "the hub does not serve {model} (HTTP {status}): check the name; \
+         if it is private or gated, get access on the hub, and run `hf auth login` or set HF_TOKEN"
     )]
     Refused { model: String, status: u16 },
     #[error("cannot download {url}: {reason}")]

@@ -4,20 +4,49 @@ use llama_cpp_sys_2 as sys;
 
 const ALIGNMENT: u64 = 32;
 
-/// How a tensor's numbers are stored.
+/// How a tensor's numbers are stored. All but `F32` are blocks of small integers with shared scales.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Storage {
     F32,
-    /// Blocks of 32 signed bytes that share a 16-bit scale.
     Q8_0,
+    Q6K,
+    Q5K,
+    Q5_1,
+    Q5_0,
+    Q4K,
+    Q4_0,
+    Iq4Nl,
 }
 
 impl Storage {
-    pub(crate) fn bytes(self, numbers: u64) -> u64 {
+    pub(crate) fn ggml_type(self) -> sys::ggml_type {
         match self {
-            Self::F32 => numbers * 4,
-            Self::Q8_0 => numbers / 32 * 34,
+            Self::F32 => sys::GGML_TYPE_F32,
+            Self::Q8_0 => sys::GGML_TYPE_Q8_0,
+            Self::Q6K => sys::GGML_TYPE_Q6_K,
+            Self::Q5K => sys::GGML_TYPE_Q5_K,
+            Self::Q5_1 => sys::GGML_TYPE_Q5_1,
+            Self::Q5_0 => sys::GGML_TYPE_Q5_0,
+            Self::Q4K => sys::GGML_TYPE_Q4_K,
+            Self::Q4_0 => sys::GGML_TYPE_Q4_0,
+            Self::Iq4Nl => sys::GGML_TYPE_IQ4_NL,
         }
+    }
+
+    /// Whether a row of this many numbers is whole blocks.
+    pub(crate) fn fits(self, numbers: u64) -> bool {
+        numbers.is_multiple_of(self.block_numbers())
+    }
+
+    pub(crate) fn bytes(self, numbers: u64) -> u64 {
+        // SAFETY: the function reads a constant table, and the type is in it.
+        let block_bytes = unsafe { sys::ggml_type_size(self.ggml_type()) };
+        numbers / self.block_numbers() * block_bytes as u64
+    }
+
+    fn block_numbers(self) -> u64 {
+        // SAFETY: the function reads a constant table, and the type is in it.
+        unsafe { sys::ggml_blck_size(self.ggml_type()) as u64 }
     }
 }
 
@@ -91,10 +120,7 @@ impl Header {
         name.write(out);
         (shape.len() as u32).write(out);
         shape.iter().rev().for_each(|extent| extent.write(out));
-        match storage {
-            Storage::F32 => sys::GGML_TYPE_F32.write(out),
-            Storage::Q8_0 => sys::GGML_TYPE_Q8_0.write(out),
-        }
+        storage.ggml_type().write(out);
         self.data_length.write(out);
         self.data_length += storage.bytes(shape.iter().product()).next_multiple_of(ALIGNMENT);
         self.tensor_count += 1;

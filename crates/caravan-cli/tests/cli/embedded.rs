@@ -7,11 +7,11 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use serde_json::json;
 
-use crate::support::{Home, Ran, Received, Response, Server, eventually, skip};
+use crate::support::{Home, Pty, Ran, Received, Response, Server, eventually, skip};
 
 const TINY: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
 const SHA256: &str = "aca9e593cc629cbaa94cd5a07dc029424aad93e5129e5d11f8dcd2f139c16cc0";
@@ -169,6 +169,149 @@ fn the_token_goes_to_the_hub_and_not_to_where_it_redirects() {
     );
 }
 
+/// A hub that serves only requests whose `Authorization` header is `required`, or absent if that is empty.
+fn hub_that_wants(required: &'static str) -> Server {
+    Server::serve(move |request| {
+        match request.headers.get("authorization").map_or("", |sent| sent) {
+            sent if sent != required => Response::new(401, "text/plain", ""),
+            _ if request.path.contains("/api/") => listing(100_000),
+            _ => ranged(request),
+        }
+    })
+}
+
+fn logged_in(home: Home, token: &str) -> Home {
+    let path = home.home().join(".cache/huggingface/token");
+    home.file(path, token)
+}
+
+#[test]
+fn a_gated_repository_takes_the_token_that_hf_auth_login_saved() {
+    let hub = hub_that_wants("Bearer hf_good");
+    user_of(&hub).caravan(&PULL).exits(2).says("HTTP 401").says("hf auth login");
+    assert_pulled(logged_in(user_of(&hub), "hf_good\n").caravan(&PULL));
+    assert_pulled(logged_in(user_of(&hub), "hf_other").env("HF_TOKEN", "hf_good").caravan(&PULL));
+    for (name, path) in [("HF_HOME", "hf"), ("HF_TOKEN_PATH", "hf/token")] {
+        let home = logged_in(user_of(&hub), "hf_other").file("hf/token", "hf_good");
+        let path = home.workspace().join(path);
+        assert_pulled(home.env(name, path.to_str().unwrap()).caravan(&PULL));
+    }
+    let home = logged_in(user_of(&hub), "hf_good").env("HF_HUB_DISABLE_IMPLICIT_TOKEN", "1");
+    home.caravan(&PULL).exits(2).says("HTTP 401");
+}
+
+#[test]
+fn an_expired_or_damaged_token_does_not_keep_a_public_model_away() {
+    let hub = hub_that_wants("");
+    assert_pulled(
+        logged_in(user_of(&hub), "hf_old").caravan(&PULL).says("does not accept your token"),
+    );
+    assert_pulled(logged_in(user_of(&hub), "two\nlines").caravan(&PULL));
+}
+
+fn limited(header: &str, value: &str) -> Response {
+    Response::new(429, "text/plain", "").header(header, value)
+}
+
+#[test]
+fn a_rate_limit_is_waited_out_for_as_long_as_the_hub_asks() {
+    // Three failures of another kind would end the download.
+    let hub = hub(|nth, request| match nth {
+        0 => limited("ratelimit", r#""resolvers";r=0;t=2"#),
+        1 => limited("retry-after", "1"),
+        2 => Response::new(503, "text/plain", "").header("retry-after", "1"),
+        _ => ranged(request),
+    });
+    let start = Instant::now();
+    assert_pulled(user_of(&hub).caravan(&PULL).says("Waiting 2 s: the hub limits requests"));
+    assert!(start.elapsed() >= Duration::from_secs(4));
+}
+
+#[test]
+fn a_long_rate_limit_is_an_error_that_says_when_to_return_and_a_wait_can_be_interrupted() {
+    let hub = Server::serve(|_| limited("retry-after", "86400"));
+    let ran = user_of(&hub).caravan(&PULL).exits(1).says("HTTP 429").says("in 86400 s");
+    assert!(!ran.stderr.contains("network") && hub.received().len() == 1, "{ran:?}");
+
+    let hub = Server::serve(|_| limited("retry-after", "300"));
+    let home = user_of(&hub);
+    let mut pull = Pty::spawn(&home.command(&PULL));
+    assert_eq!(pull.expect("Waiting 300 s").send("\x03").wait(), 130);
+}
+
+#[test]
+fn every_page_of_a_file_list_is_read_and_only_the_hub_gets_the_token() {
+    let page = |next: &str| {
+        Response::json(200, &json!([])).header("link", &format!("<{next}>; rel=\"next\""))
+    };
+    let elsewhere = Server::serve(|_| listing(100_000));
+    let last = format!("{}/last", elsewhere.url());
+    let hub = Server::serve(move |request| match &request.path {
+        path if path.contains("/api/") => page("/second"),
+        path if path == "/second" => page(&last),
+        _ => ranged(request),
+    });
+    assert_pulled(logged_in(user_of(&hub), "hf_secret").caravan(&PULL));
+    let has_token = |server: &Server| -> Vec<_> {
+        server
+            .received()
+            .iter()
+            .map(|request| request.headers.contains_key("authorization"))
+            .collect()
+    };
+    assert_eq!((has_token(&hub), has_token(&elsewhere)), (vec![true; 3], vec![false]));
+
+    let endless = Server::serve(move |_| page("/again"));
+    user_of(&endless).caravan(&PULL).exits(1).says("over 100 pages");
+}
+
+/// A hub that lists `files` by name and size, with no hashes, and answers downloads with `file`.
+fn hub_of(
+    files: &[(&str, u64)],
+    file: impl Fn(&Received) -> Response + Send + Sync + 'static,
+) -> Server {
+    let files =
+        files.iter().map(|(path, size)| json!({"type": "file", "path": path, "size": size}));
+    let files = files.collect();
+    Server::serve(move |request| match request.path.contains("/api/") {
+        true => Response::json(200, &files),
+        false => file(request),
+    })
+}
+
+#[test]
+fn a_draft_head_is_not_taken_for_the_model() {
+    let hub = hub_of(&[("eagle3-tiny-Q8_0.gguf", 100_000), ("tiny-MXFP4.gguf", 100_000)], ranged);
+    let home = user_of(&hub);
+    home.caravan(&["models", "pull", "acme/tiny/eagle3-tiny-Q8_0.gguf"]).success();
+    assert!(home.caravan(&PULL).success().stdout.ends_with("/tiny-MXFP4.gguf\n"));
+}
+
+#[test]
+fn a_file_over_50_gb_comes_in_pieces_or_the_error_gives_the_command_that_gets_it() {
+    const SIZE: u64 = 60_000_000_000;
+    // All but the end is here already, as a sparse file.
+    let pull = |hub: &Server| {
+        let home = user_of(hub);
+        let part = home.home().join(CACHED).with_file_name(format!(".work/{SIZE}-huge.gguf.part"));
+        let home = home.file(&part, "");
+        fs::File::create(part).unwrap().set_len(SIZE - 70_000_000).unwrap();
+        home.caravan(&PULL)
+    };
+    let hub = hub_of(&[("huge.gguf", SIZE)], |request| {
+        let range = request.headers["range"].trim_start_matches("bytes=");
+        let (first, last) = range.split_once('-').unwrap();
+        let Ok(last) = last.parse::<usize>() else { return Response::new(400, "text/html", "") };
+        Response::new(206, "text/plain", vec![0; last + 1 - first.parse::<usize>().unwrap()])
+            .header("content-range", &format!("bytes {range}/{SIZE}"))
+    });
+    assert!(!pull(&hub).success().stderr.contains("again"));
+    assert_eq!(downloads(&hub).len(), 2);
+
+    let hub = hub_of(&[("huge.gguf", SIZE)], |_| Response::new(400, "text/html", ""));
+    pull(&hub).exits(1).says("HTTP 400").says("`hf download acme/tiny huge.gguf`");
+}
+
 #[test]
 fn a_proxy_carries_the_download() {
     let (proxy, hub) = (hub(|_, request| ranged(request)), Server::script([]));
@@ -228,12 +371,16 @@ fn hf_home_holds_new_models_and_lends_the_ones_it_has() {
 #[test]
 fn the_default_steps_down_with_a_reason_and_a_named_model_never_does() {
     let hub = Server::serve(|request| match &request.path {
-        path if path.contains("Qwen") => Response::new(403, "text/plain", ""),
+        path if path.contains("Qwen") || path.contains("SmolLM3") => {
+            Response::new(403, "text/plain", "")
+        }
         path if path.contains("/api/") => listing(100_000),
         _ => ranged(request),
     });
     let home = user_of(&hub);
     let pulled = home.caravan(&["models", "pull"]).says("Passing over unsloth/Qwen");
+    let passed_over = |name| pulled.stderr.find(&format!("Passing over {name}"));
+    assert!(passed_over("HuggingFaceTB/SmolLM3-3B") > passed_over("unsloth/Qwen"), "{pulled:?}");
     if pulled.stderr.contains("SmolLM2-1.7B-Instruct needs about") {
         return skip("memory for the smallest default model");
     }
@@ -254,14 +401,74 @@ fn the_default_steps_down_with_a_reason_and_a_named_model_never_does() {
 fn a_checkpoint_that_cannot_be_converted_is_refused_before_its_weights_are_fetched() {
     const CONFIG: &str = r#"{"model_type": "bert"}"#;
     let files = ["config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors"];
-    let files =
-        json!(files.map(|path| json!({"type": "file", "path": path, "size": CONFIG.len()})));
-    let hub = Server::serve(move |request| match request.path.contains("/api/") {
-        true => Response::json(200, &files),
-        false => Response::new(200, "text/plain", CONFIG),
-    });
+    let files = files.map(|path| (path, CONFIG.len() as u64));
+    let hub = hub_of(&files, |_| Response::new(200, "text/plain", CONFIG));
     user_of(&hub).caravan(&PULL).exits(2).says("bert").says("GGUF repository");
     assert_eq!(downloads(&hub).len(), 1);
+}
+
+/// A safetensors file of zeros.
+fn shard(prefix: &str, tensors: &[(&str, &[usize])]) -> Vec<u8> {
+    let (mut index, mut length) = (json!({}), 0);
+    for (name, shape) in tensors {
+        let end = length + 2 * shape.iter().product::<usize>();
+        index[format!("{prefix}{name}.weight")] =
+            json!({"dtype": "BF16", "shape": shape, "data_offsets": [length, end]});
+        length = end;
+    }
+    let index = index.to_string();
+    [&(index.len() as u64).to_le_bytes(), index.as_bytes(), &vec![0; length]].concat()
+}
+
+/// A hub with a SmolLM3 checkpoint of one layer, in two shards.
+fn hub_with_checkpoint() -> Server {
+    let config = json!({
+        "model_type": "smollm3", "num_hidden_layers": 1, "hidden_size": 32, "intermediate_size": 32,
+        "num_attention_heads": 1, "max_position_embeddings": 512, "rms_norm_eps": 1e-6,
+        "rope_theta": 5e6, "vocab_size": 1,
+    });
+    let tokenizer = json!({
+        "model": {"vocab": {"a": 0}, "merges": []}, "added_tokens": [], "pre_tokenizer": {"type": "ByteLevel"},
+    });
+    let mut layer = vec![("input_layernorm", &[32][..]), ("post_attention_layernorm", &[32])];
+    let matrices = "self_attn.q_proj self_attn.k_proj self_attn.v_proj self_attn.o_proj \
+                    mlp.gate_proj mlp.up_proj mlp.down_proj";
+    layer.extend(matrices.split(' ').map(|name| (name, &[32, 32][..])));
+    let files = [
+        ("config.json", config.to_string().into_bytes()),
+        ("tokenizer.json", tokenizer.to_string().into_bytes()),
+        ("tokenizer_config.json", br#"{"eos_token": "a"}"#.to_vec()),
+        ("chat_template.jinja", b"{{ messages }}".to_vec()),
+        ("model-00001-of-00002.safetensors", shard("model.layers.0.", &layer)),
+        (
+            "model-00002-of-00002.safetensors",
+            shard("model.", &[("embed_tokens", &[1, 32]), ("norm", &[32])]),
+        ),
+    ];
+    hub_of(&files.each_ref().map(|(path, bytes)| (*path, bytes.len() as u64)), move |request| {
+        let (_, bytes) =
+            files.iter().find(|(path, _)| request.path.ends_with(&format!("/{path}"))).unwrap();
+        Response::new(200, "text/plain", bytes.clone())
+    })
+}
+
+#[test]
+fn a_sharded_checkpoint_is_converted_once_and_leaves_only_the_model() {
+    let hub = hub_with_checkpoint();
+    let home = user_of(&hub);
+    let model = home.home().join(CACHED);
+    let home = home.file(model.with_file_name(".work/killed.converting"), "GGUF");
+    home.caravan(&["models", "pull", "acme/tiny:Q2_K"]).exits(2).says(":Q4_K_M");
+    home.caravan(&["models", "pull", "acme/tiny:q4_k_m"])
+        .success()
+        .says("Converting acme/tiny to Q4_K_M");
+    assert!(fs::read(&model).unwrap().starts_with(b"GGUF"));
+    assert_eq!(fs::read_dir(model.parent().unwrap()).unwrap().count(), 1);
+
+    let asked = hub.received().len();
+    assert_eq!(home.caravan(&PULL).success().stdout.trim_end(), model.to_str().unwrap());
+    assert_eq!(hub.received().len(), asked);
+    assert!(user_of(&hub).caravan(&PULL).success().stdout.ends_with("/tiny-Q8_0.gguf\n"));
 }
 
 /// A user whose model is the tiny one.

@@ -1,48 +1,71 @@
-//! Turns a checkpoint's numbers into ggml's types.
+//! Turns a checkpoint's numbers into ggml's types, with ggml's own routines.
 
 use std::ptr;
 
 use llama_cpp_sys_2 as sys;
 
-/// Quantizes `numbers`, a multiple of 32 of them, to Q8_0.
-pub(crate) fn quantize(numbers: &[f32]) -> Vec<u8> {
-    assert!(numbers.len().is_multiple_of(32));
-    // Blocks hold a 16-bit scale, so they are written to aligned memory first.
-    let mut blocks = vec![0u16; numbers.len() / 32 * 17];
-    // SAFETY: `blocks` has 34 bytes for every 32 numbers, and any `u16` is two valid bytes.
-    unsafe {
-        let (from, to) = (numbers.as_ptr(), blocks.as_mut_ptr().cast());
-        sys::ggml_quantize_chunk(
-            sys::GGML_TYPE_Q8_0,
-            from,
-            to,
-            0,
-            1,
-            numbers.len() as i64,
-            ptr::null(),
-        );
-        blocks.align_to::<u8>().1.to_vec()
+use crate::gguf::Storage;
+
+/// A format in which checkpoints keep numbers.
+#[derive(Clone, Copy)]
+pub(crate) enum Float {
+    Bf16,
+    F16,
+    F32,
+}
+
+impl Float {
+    pub(crate) fn bytes(self) -> usize {
+        match self {
+            Self::Bf16 | Self::F16 => 2,
+            Self::F32 => 4,
+        }
     }
 }
 
-/// Widens little-endian 16-bit floats.
-pub(crate) fn widen(bytes: &[u8], format: Half) -> Vec<f32> {
-    let mut halves = vec![0u16; bytes.len() / 2];
-    let mut numbers = vec![0f32; halves.len()];
-    // SAFETY: both buffers hold `count` items, and the copy fills no more than `halves`.
+/// Reads little-endian floats.
+pub(crate) fn widen(bytes: &[u8], format: Float) -> Vec<f32> {
+    let count = bytes.len() / format.bytes();
+    let mut aligned = vec![0f32; bytes.len().div_ceil(4)];
+    let mut numbers = vec![0f32; count];
+    // SAFETY: `aligned` has room for `bytes`, which hold `count` floats, and `numbers` for as many.
     unsafe {
-        ptr::copy_nonoverlapping(bytes.as_ptr(), halves.as_mut_ptr().cast(), halves.len() * 2);
-        let (from, to, count) = (halves.as_ptr(), numbers.as_mut_ptr(), halves.len() as i64);
+        ptr::copy_nonoverlapping(bytes.as_ptr(), aligned.as_mut_ptr().cast(), bytes.len());
+        let (from, to) = (aligned.as_ptr(), numbers.as_mut_ptr());
         match format {
-            Half::Brain => sys::ggml_bf16_to_fp32_row(from.cast(), to, count),
-            Half::Ieee => sys::ggml_fp16_to_fp32_row(from, to, count),
+            Float::Bf16 => sys::ggml_bf16_to_fp32_row(from.cast(), to, count as i64),
+            Float::F16 => sys::ggml_fp16_to_fp32_row(from.cast(), to, count as i64),
+            Float::F32 => ptr::copy_nonoverlapping(from, to, count),
         }
     }
     numbers
 }
 
-#[derive(Clone, Copy)]
-pub(crate) enum Half {
-    Brain,
-    Ieee,
+/// Encodes one row of a tensor, which must be whole blocks of `storage`.
+pub(crate) fn quantize(row: &[f32], storage: Storage) -> Vec<u8> {
+    let count = row.len() as u64;
+    assert!(count > 0 && storage.fits(count));
+    let length = storage.bytes(count) as usize;
+    // Blocks hold scales of 16 or 32 bits, so they are written to aligned memory first.
+    let mut blocks = vec![0u32; length.div_ceil(4)];
+    // SAFETY: `blocks` has room for the row, and any `u32` is four valid bytes.
+    unsafe {
+        let (from, to) = (row.as_ptr(), blocks.as_mut_ptr().cast());
+        sys::ggml_quantize_chunk(storage.ggml_type(), from, to, 0, 1, count as i64, ptr::null());
+        blocks.align_to::<u8>().1[..length].to_vec()
+    }
+}
+
+/// What `llama-quantize` does, for tests to compare with.
+#[cfg(test)]
+pub(crate) fn quantize_file(from: &std::path::Path, to: &std::path::Path, kind: sys::llama_ftype) {
+    let [from, to] = [from, to].map(|path| std::ffi::CString::new(path.to_str().unwrap()).unwrap());
+    super::init();
+    // SAFETY: the paths and the parameters outlive the call.
+    let status = unsafe {
+        let defaults = sys::llama_model_quantize_default_params();
+        let params = sys::llama_model_quantize_params { ftype: kind, nthread: 1, ..defaults };
+        sys::llama_model_quantize(from.as_ptr(), to.as_ptr(), &params)
+    };
+    assert_eq!(status, 0, "{}", super::logged_error());
 }

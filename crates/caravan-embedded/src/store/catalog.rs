@@ -6,11 +6,17 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use super::convert::Quantization;
 use crate::{Error, Result};
 
 /// For a repository named with no quantization, in order of preference.
-const QUANTS: [&str; 6] = ["Q4_K_M", "Q8_0", "Q5_K_M", "Q6_K", "Q4_K_S", "Q4_0"];
-pub(super) const CONVERTED_QUANT: &str = "Q8_0";
+/// The `_XL` ones are Unsloth's, whose files put `UD-` before them.
+const QUANTS: [&str; 13] = [
+    "Q4_K_M", "Q4_K_XL", "MXFP4", "Q8_0", "Q5_K_M", "Q5_K_XL", "Q6_K", "Q6_K_XL", "Q4_K_S", "Q4_0",
+    "IQ4_NL", "IQ4_XS", "Q8_K_XL",
+];
+/// What marks a GGUF file as no model: a vision encoder, quantizing statistics or a draft head.
+const COMPANIONS: [&str; 5] = ["mmproj", "imatrix", "eagle3", "dflash", "dspark"];
 
 pub(super) enum Name {
     File(PathBuf),
@@ -93,11 +99,17 @@ impl Source {
 
     /// Every part of the chosen model, in order, if all are among `entries`.
     pub(super) fn choose_gguf(&self, entries: &[Entry]) -> Option<Vec<Entry>> {
-        let mut models: Vec<_> = ggufs(entries).filter_map(|entry| parts(entry, entries)).collect();
+        let mut models: Vec<_> = ggufs(entries)
+            .filter(|entry| match &self.pick {
+                Pick::File(file) => entry.path == *file,
+                _ => !is_companion(&entry.path),
+            })
+            .filter_map(|entry| parts(entry, entries))
+            .collect();
         models.sort_by_key(|parts| parts[0].path.len());
         let with = |quant: &str| models.iter().find(|parts| has_quant(&parts[0].path, quant));
         match &self.pick {
-            Pick::File(file) => models.iter().find(|parts| parts[0].path == *file),
+            Pick::File(_) => models.first(),
             Pick::Quant(quant) => with(quant),
             Pick::Best => {
                 QUANTS.into_iter().find_map(with).or(models.first().filter(|_| models.len() == 1))
@@ -106,13 +118,15 @@ impl Source {
         .cloned()
     }
 
+    /// The quantization that the name asks for, if a checkpoint can be converted to it.
+    pub(super) fn quantization(&self) -> Option<Quantization> {
+        let Pick::Quant(quant) = &self.pick else { return None };
+        Quantization::ALL.into_iter().find(|known| known.name.eq_ignore_ascii_case(quant))
+    }
+
     /// The files of a safetensors checkpoint, if `entries` hold a whole one and the name allows it.
     pub(super) fn choose_checkpoint(&self, entries: &[Entry]) -> Option<Vec<Entry>> {
-        let allowed = match &self.pick {
-            Pick::Best => true,
-            Pick::Quant(quant) => quant.eq_ignore_ascii_case(CONVERTED_QUANT),
-            Pick::File(_) => false,
-        };
+        let allowed = self.pick == Pick::Best || self.quantization().is_some();
         let file = |path: &str| entries.iter().find(|entry| entry.path == path).cloned();
         let mut files =
             vec![file("config.json")?, file("tokenizer.json")?, file("tokenizer_config.json")?];
@@ -131,8 +145,9 @@ impl Source {
         let reason = match (&names[..], &self.pick) {
             ([], Pick::Best) => "it has neither a GGUF file nor a safetensors checkpoint".into(),
             ([], _) => format!(
-                "it has no GGUF files; name it as {} to convert it to {CONVERTED_QUANT}",
-                self.repo
+                "it has no GGUF files; to convert a checkpoint, name it as {} or add one of :{}",
+                self.repo,
+                Quantization::ALL.map(|known| known.name).join(", :")
             ),
             _ => format!("name one of its files, as {}/FILE: {}", self.repo, names.join(", ")),
         };
@@ -140,15 +155,25 @@ impl Source {
     }
 }
 
-/// GGUF files, less those that only accompany a model.
 fn ggufs(entries: &[Entry]) -> impl Iterator<Item = &Entry> {
-    let accompanies =
-        |path: &str| ["mmproj", "imatrix"].iter().any(|word| path.to_lowercase().contains(word));
-    entries.iter().filter(move |entry| is_gguf(&entry.path) && !accompanies(&entry.path))
+    entries.iter().filter(|entry| is_gguf(&entry.path))
+}
+
+/// Whether the file only accompanies a model. It may still carry the name of a quantization.
+fn is_companion(path: &str) -> bool {
+    let lower = path.to_lowercase();
+    // `MTP` in the middle of a name marks a whole model that has such a draft head built in.
+    let is_mtp_head = path.contains("mtp-")
+        || lower.split('/').any(|part| part == "mtp" || part.starts_with("mtp-"));
+    is_mtp_head || COMPANIONS.iter().any(|word| lower.contains(word))
 }
 
 fn has_quant(path: &str, quant: &str) -> bool {
-    let words = |text: &str| format!("-{}-", text.to_lowercase().replace(['.', '/'], "-"));
+    let words = |text: &str| {
+        // `MXFP4_MOE` is llama.cpp's name for the mixture that others call `MXFP4`.
+        let text = text.to_lowercase().replace("mxfp4_moe", "mxfp4");
+        format!("-{}-", text.replace(['.', '/'], "-"))
+    };
     words(path).contains(&words(quant))
 }
 
@@ -218,6 +243,26 @@ mod tests {
         );
         for absent in ["o/r:F16", "o/r:Q4_K", "o/r:Q6_K", "o/r/other.gguf"] {
             assert_eq!(chosen(absent), "", "{absent}");
+        }
+    }
+
+    #[test]
+    fn a_companion_is_chosen_only_by_its_file_name() {
+        for (name, files, expected) in [
+            ("o/r", "eagle3-m-Q8_0.gguf m-MXFP4.gguf m-F16.gguf", Some("m-MXFP4.gguf")),
+            ("o/r", "mtp-m-Q4_K_M.gguf m-DFlash-Q4_K_M.gguf m-BF16.gguf", Some("m-BF16.gguf")),
+            ("o/r", "MTP/m-Q4_K_M.gguf dspark-m-Q4_K_M.gguf m-Q6_K.gguf", Some("m-Q6_K.gguf")),
+            ("o/r", "m-UD-Q2_K_XL.gguf m-UD-Q4_K_XL.gguf m-Q8_0.gguf", Some("m-UD-Q4_K_XL.gguf")),
+            ("o/r", "m-MTP-Q4_K_M.gguf m-MTP-Q8_0.gguf", Some("m-MTP-Q4_K_M.gguf")),
+            ("o/r:mxfp4", "m-MXFP4_MOE.gguf m-Q4_K_M.gguf", Some("m-MXFP4_MOE.gguf")),
+            ("o/r:Q8_0", "m-mtp-Q8_0.gguf m-MXFP4.gguf", None),
+            ("o/r", "eagle3-m-Q8_0.gguf", None),
+            ("o/r/m-imatrix.gguf", "m-imatrix.gguf m.gguf", Some("m-imatrix.gguf")),
+        ] {
+            let entry = |path: &str| Entry { path: path.into(), ..Entry::default() };
+            let entries: Vec<_> = files.split(' ').map(entry).collect();
+            let chosen = Source::parse(name).unwrap().choose_gguf(&entries);
+            assert_eq!(chosen.as_ref().map(|parts| &*parts[0].path), expected, "{name}: {files}");
         }
     }
 

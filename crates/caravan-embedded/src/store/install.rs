@@ -9,10 +9,11 @@ use std::path::{Path, PathBuf};
 
 use sha2::{Digest, Sha256};
 
-use super::catalog::{self, CONVERTED_QUANT, Entry, Source};
+use super::Store;
+use super::catalog::{self, Entry, Source};
 use super::convert::{self, Checkpoint};
+use super::hub::{Hub, MAX_WHOLE_FILE};
 use super::lease::Lease;
-use super::{Hub, Store};
 use crate::error::size;
 use crate::task::Task;
 use crate::{Error, Result, Stage};
@@ -51,7 +52,8 @@ impl Store {
         fs::create_dir_all(&work).map_err(Error::io("create", &work))?;
         let blobs = self.hub_repo(source).filter(|_| converts).map(|repo| repo.join("blobs"));
         let job = Job { source, task, hub, snapshot, blobs, dir, work };
-        let path = if converts { job.checkpoint(&files)? } else { job.gguf(&files)? };
+        let installed = if converts { job.checkpoint(&files) } else { job.gguf(&files) };
+        let path = installed.map_err(|error| advise_on_huge_files(error, source, &files))?;
         // This leaves another quantization's unfinished download alone.
         let _ = fs::remove_dir(&job.work);
         Ok(path)
@@ -98,15 +100,21 @@ impl Job<'_> {
             let _ = fs::remove_file(self.partial(entry));
             bytes.map(Some)
         };
-        let checkpoint = Checkpoint::read(&self.source.name, read)?;
+        let checkpoint = Checkpoint::read(&self.source.name, self.source.quantization(), read)?;
+        let quant = checkpoint.quantization().name;
 
-        // Q8_0 takes 17 bytes for every 32 of 16-bit weights.
-        self.announce(&weights, total(weights.iter().map(|file| file.size)) / 32 * 18)?;
+        // What a killed conversion left would count against the room for this one.
+        convert::remove_unfinished(&self.work);
+        self.announce(&weights, checkpoint.converted_bytes())?;
         let shards = weights.iter().map(|file| self.obtain(file)).collect::<Result<Vec<_>>>()?;
-        self.task.notice(format!("Converting {} to {CONVERTED_QUANT}, once", self.source.name));
+        self.task.notice(format!(
+            "Converting {} to {quant} ({}), once",
+            self.source.repo,
+            size(checkpoint.converted_bytes())
+        ));
         let converted = checkpoint.convert(&shards, &self.work, self.task)?;
         let name = self.source.repo.rsplit('/').next().unwrap_or_default();
-        let path = self.dir.join(format!("{name}-{CONVERTED_QUANT}.gguf"));
+        let path = self.dir.join(format!("{name}-{quant}.gguf"));
         publish(&converted, &path)?;
         weights.iter().for_each(|file| _ = fs::remove_file(self.partial(file)));
         Ok(path)
@@ -203,6 +211,23 @@ impl Job<'_> {
         }
         let actual: String = hasher.finalize().iter().map(|byte| format!("{byte:02x}")).collect();
         Ok(actual.eq_ignore_ascii_case(expected))
+    }
+}
+
+/// Hugging Face's own tool has another protocol for huge files, and we use what it downloads.
+fn advise_on_huge_files(error: Error, source: &Source, files: &[Entry]) -> Error {
+    match error {
+        Error::Download { url, reason } if files.iter().any(|file| file.size > MAX_WHOLE_FILE) => {
+            let paths: Vec<_> = files.iter().map(|file| file.path.as_str()).collect();
+            let reason = format!(
+                "{reason}; for a file over {}, run `hf download {} {}` and then this again",
+                size(MAX_WHOLE_FILE),
+                source.repo,
+                paths.join(" ")
+            );
+            Error::Download { url, reason }
+        }
+        other => other,
     }
 }
 

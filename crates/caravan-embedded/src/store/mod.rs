@@ -14,13 +14,13 @@ use std::path::{Path, PathBuf};
 use std::{env, thread};
 
 use self::catalog::{Name, Source};
-use self::hub::Hub;
 use crate::task::{self, Task};
 use crate::{Error, Event, Result, host};
 
 /// The default models, best first, and the memory that each needs.
-const LADDER: [(&str, u64); 2] = [
+const LADDER: [(&str, u64); 3] = [
     ("unsloth/Qwen3.5-4B-GGUF:Q4_K_M", 4_500_000_000),
+    ("HuggingFaceTB/SmolLM3-3B", 3_200_000_000),
     ("HuggingFaceTB/SmolLM2-1.7B-Instruct", 2_600_000_000),
 ];
 
@@ -44,8 +44,27 @@ pub struct Store {
 }
 
 /// A variable that is set and not empty.
-fn variable(name: &str) -> Option<PathBuf> {
+fn path_variable(name: &str) -> Option<PathBuf> {
     env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
+}
+
+/// A variable that is set and not blank.
+fn text_variable(name: &str) -> Option<String> {
+    Some(env::var(name).ok()?.trim().to_owned()).filter(|value| !value.is_empty())
+}
+
+fn is_switched_on(name: &str) -> bool {
+    text_variable(name)
+        .is_some_and(|value| ["1", "true", "yes", "on"].contains(&&*value.to_lowercase()))
+}
+
+fn user_cache() -> Option<PathBuf> {
+    path_variable("XDG_CACHE_HOME").or_else(|| Some(env::home_dir()?.join(".cache")))
+}
+
+/// The directory of Hugging Face's own tools.
+fn hub_home() -> Option<PathBuf> {
+    path_variable("HF_HOME").or_else(|| Some(user_cache()?.join("huggingface")))
 }
 
 fn check_memory(model: &str, needed: u64) -> Result<()> {
@@ -58,15 +77,12 @@ fn check_memory(model: &str, needed: u64) -> Result<()> {
 impl Store {
     /// A store in `dir`: by default `caravan` under `HF_HOME`, else under the user's cache directory.
     pub fn new(dir: Option<PathBuf>) -> Result<Self> {
-        let user_cache =
-            variable("XDG_CACHE_HOME").or_else(|| Some(env::home_dir()?.join(".cache")));
-        let dir = dir.or_else(|| Some(variable("HF_HOME").or(user_cache.clone())?.join("caravan")));
-        let hub_home = variable("HF_HOME").or_else(|| Some(user_cache?.join("huggingface")));
-        let offline = env::var("HF_HUB_OFFLINE").unwrap_or_default().to_lowercase();
+        let dir =
+            dir.or_else(|| Some(path_variable("HF_HOME").or_else(user_cache)?.join("caravan")));
         Ok(Self {
             dir: dir.ok_or(Error::NoCacheDir)?,
-            hub_cache: variable("HF_HUB_CACHE").or_else(|| Some(hub_home?.join("hub"))),
-            offline: ["1", "true", "yes", "on"].contains(&offline.trim()),
+            hub_cache: path_variable("HF_HUB_CACHE").or_else(|| Some(hub_home()?.join("hub"))),
+            offline: is_switched_on("HF_HUB_OFFLINE"),
         })
     }
 

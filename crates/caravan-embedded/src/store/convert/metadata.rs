@@ -4,29 +4,14 @@ use std::collections::HashMap;
 
 use llama_cpp_sys_2 as sys;
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+use super::config::Config;
+use super::parse;
 use crate::gguf::Header;
 
-const MAX_VOCABULARY: u32 = 1 << 21;
-
-/// `config.json`.
-#[derive(Deserialize)]
-pub(super) struct Config {
-    num_hidden_layers: u32,
-    max_position_embeddings: u32,
-    hidden_size: u32,
-    intermediate_size: u32,
-    num_attention_heads: u32,
-    num_key_value_heads: Option<u32>,
-    head_dim: Option<u32>,
-    rms_norm_eps: f32,
-    rope_theta: f32,
-    #[serde(default)]
-    rope_scaling: Value,
-    vocab_size: u32,
-}
+/// How Llama 3's tokenizer, which SmolLM3 shares, cuts text into words.
+pub(super) const LLAMA3_WORDS: &str = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+";
 
 /// `tokenizer.json`.
 #[derive(Deserialize)]
@@ -43,6 +28,9 @@ struct Tokenizer {
 struct Pieces {
     vocab: HashMap<String, u32>,
     merges: Vec<Merge>,
+    /// Whether a word that is in the vocabulary is taken whole, though no merges lead to it.
+    #[serde(default)]
+    ignore_merges: bool,
 }
 
 #[derive(Deserialize)]
@@ -59,42 +47,16 @@ struct Added {
     special: bool,
 }
 
-fn parse<T: DeserializeOwned>(name: &str, bytes: &[u8]) -> Result<T, String> {
-    serde_json::from_slice(bytes).map_err(|error| format!("its {name} is not understood ({error})"))
-}
-
-impl Config {
-    pub(super) fn parse(bytes: &[u8]) -> Result<Self, String> {
-        let kind =
-            parse::<Value>("config.json", bytes)?.get("model_type").cloned().unwrap_or_default();
-        if kind != "llama" {
-            return Err(format!("its model_type is {kind} and not \"llama\""));
-        }
-        let config: Self = parse("config.json", bytes)?;
-        if !config.rope_scaling.is_null() {
-            return Err("it scales its rotary embeddings".into());
-        }
-        if config.head_size() == 0
-            || config.head_size() % 2 == 1
-            || config.vocab_size > MAX_VOCABULARY
-        {
-            return Err("its config.json has impossible sizes".into());
-        }
-        Ok(config)
-    }
-
-    pub(super) fn head_size(&self) -> u32 {
-        self.head_dim.or(self.hidden_size.checked_div(self.num_attention_heads)).unwrap_or(0)
-    }
-}
-
 impl Tokenizer {
     /// llama.cpp's name for the way text is cut into words.
     fn word_splitter(&self) -> Option<&'static str> {
-        let is_gpt2 = |step: &Value| {
-            step["type"] == "ByteLevel"
-                && step["use_regex"] != false
-                && step["add_prefix_space"] != true
+        let is_bytes =
+            |step: &Value| step["type"] == "ByteLevel" && step["add_prefix_space"] != true;
+        let is_gpt2 = |step: &Value| is_bytes(step) && step["use_regex"] != false;
+        let is_llama3 = |step: &Value| {
+            step["pattern"]["Regex"] == LLAMA3_WORDS
+                && step["behavior"] == "Isolated"
+                && step["invert"] != true
         };
         let is_digits =
             |step: &Value| step["type"] == "Digits" && step["individual_digits"] == true;
@@ -103,6 +65,11 @@ impl Tokenizer {
             _ if !self.normalizer.is_null() => None,
             [words] if is_gpt2(words) => Some("gpt-2"),
             [digits, words] if is_digits(digits) && is_gpt2(words) => Some("smollm"),
+            // The two differ in this alone. llama.cpp's converter gives SmolLM3 the second,
+            // and so splits some words that the model was trained to see whole.
+            [words, bytes] if is_llama3(words) && is_bytes(bytes) && !is_gpt2(bytes) => {
+                Some(if self.model.ignore_merges { "llama-bpe" } else { "smaug-bpe" })
+            }
             _ => None,
         }
     }
@@ -116,24 +83,20 @@ pub(super) fn header(
     template: Option<&[u8]>,
 ) -> Result<Header, String> {
     let mut header = Header::default();
-    header.set("general.architecture", "llama");
+    let key = |key| format!("{}.{key}", config.model_type);
+    header.set("general.architecture", config.model_type.as_str());
     header.set("general.name", name);
-    header.set("general.file_type", sys::LLAMA_FTYPE_MOSTLY_Q8_0);
-    header.set("general.quantization_version", 2u32);
-    header.set("llama.block_count", config.num_hidden_layers);
-    header.set("llama.context_length", config.max_position_embeddings);
-    header.set("llama.embedding_length", config.hidden_size);
-    header.set("llama.feed_forward_length", config.intermediate_size);
-    header.set("llama.attention.head_count", config.num_attention_heads);
-    header.set(
-        "llama.attention.head_count_kv",
-        config.num_key_value_heads.unwrap_or(config.num_attention_heads),
-    );
-    header.set("llama.attention.key_length", config.head_size());
-    header.set("llama.attention.value_length", config.head_size());
-    header.set("llama.attention.layer_norm_rms_epsilon", config.rms_norm_eps);
-    header.set("llama.rope.freq_base", config.rope_theta);
-    header.set("llama.rope.dimension_count", config.head_size());
+    header.set(&key("block_count"), config.num_hidden_layers);
+    header.set(&key("context_length"), config.max_position_embeddings);
+    header.set(&key("embedding_length"), config.hidden_size);
+    header.set(&key("feed_forward_length"), config.intermediate_size);
+    header.set(&key("attention.head_count"), config.num_attention_heads);
+    header.set(&key("attention.head_count_kv"), config.key_value_heads());
+    header.set(&key("attention.key_length"), config.head_size());
+    header.set(&key("attention.value_length"), config.head_size());
+    header.set(&key("attention.layer_norm_rms_epsilon"), config.rms_norm_eps);
+    header.set(&key("rope.freq_base"), config.rope_theta);
+    header.set(&key("rope.dimension_count"), config.head_size());
 
     let tokenizer: Tokenizer = parse("tokenizer.json", tokenizer)?;
     header.set("tokenizer.ggml.model", "gpt2");
@@ -151,7 +114,9 @@ pub(super) fn header(
         .into_iter()
         .map(|(text, id)| (id, text, sys::LLAMA_TOKEN_TYPE_NORMAL));
     let added = tokenizer.added_tokens.into_iter().map(|token| {
-        let kind = if token.special {
+        // Some checkpoints forget to mark a control token as special.
+        let looks_special = token.content.starts_with("<|") && token.content.ends_with("|>");
+        let kind = if token.special || looks_special {
             sys::LLAMA_TOKEN_TYPE_CONTROL
         } else {
             sys::LLAMA_TOKEN_TYPE_USER_DEFINED
@@ -184,7 +149,8 @@ pub(super) fn header(
     };
     let eos = id("eos_token").ok_or("it has no token that ends a turn")?;
     header.set("tokenizer.ggml.eos_token_id", eos);
-    header.set("tokenizer.ggml.bos_token_id", id("bos_token").unwrap_or(eos));
+    let bos = id("bos_token").or(config.bos_token_id.filter(|&id| id < config.vocab_size));
+    header.set("tokenizer.ggml.bos_token_id", bos.unwrap_or(eos));
     // A chat template writes the first token itself if the model wants one.
     header.set("tokenizer.ggml.add_bos_token", false);
     let template =
