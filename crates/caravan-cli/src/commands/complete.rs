@@ -74,6 +74,7 @@ async fn ask(task: Task, settings: &Settings, events: &Events) -> anyhow::Result
     let model = Supervised::new(model::build(settings)?, hooks);
     let described = model.describe(events).await?;
     events.emit(EventKind::session_start(&described.provider, &described.model));
+    events.log(Level::Debug, format!("{described} is {}", described.summary()));
     let text = [task.text].into_iter().chain(task.attachment).collect::<Vec<_>>().join("\n\n");
     let mut message = Message::user(settings.secrets.redact(text));
     message.images = task.images;

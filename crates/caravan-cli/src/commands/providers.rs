@@ -17,7 +17,7 @@ const LADDER: &[(&str, &str, Option<&str>)] = &[
     ("~70B", "openrouter", None),
     ("~120B", "groq", None),
     ("frontier", "anthropic", None),
-    ("frontier", "openai", Some("gpt-4o")),
+    ("frontier", "openai", Some("gpt-6.2-sol")),
     ("frontier", "gemini", Some("gemini-pro-latest")),
 ];
 

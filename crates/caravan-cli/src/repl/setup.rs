@@ -59,7 +59,7 @@ impl Repl {
         let mut status = self.meter.status();
         status.mode = self.settings.permissions;
         if self.rig.model.is_none() {
-            ((status.provider, status.model), status.window) =
+            ((status.provider, status.model), status.description) =
                 (host::model::names(&self.settings), None);
         }
     }
@@ -77,7 +77,7 @@ impl Repl {
         Ok(())
     }
 
-    async fn load_model(&mut self) -> anyhow::Result<()> {
+    pub(super) async fn load_model(&mut self) -> anyhow::Result<()> {
         if self.rig.model.is_none() && self.desk.has_screen() {
             let mut offered = self.settings.clone();
             self.desk.step_aside(first_run::offer(&mut offered)).await?;

@@ -25,7 +25,7 @@ pub(super) struct Status {
     pub(super) model: String,
     pub(super) mode: Mode,
     /// Unknown until the model has been used.
-    pub(super) window: Option<usize>,
+    pub(super) description: Option<Description>,
     /// The tokens that the conversation takes.
     pub(super) used: usize,
     pub(super) turns: u32,
@@ -62,7 +62,7 @@ impl Meter {
     pub(super) fn describe(&self, model: &Description) {
         let mut status = self.status();
         (status.provider, status.model) = (model.provider.clone(), model.model.clone());
-        status.window = Some(model.context_window);
+        status.description = Some(model.clone());
     }
 }
 
@@ -85,11 +85,15 @@ impl Sink for Meter {
 }
 
 impl Status {
+    pub(super) fn window(&self) -> Option<usize> {
+        self.description.as_ref().map(|model| model.context_window)
+    }
+
     /// Such as `gpt-4o (openai) · sandbox · 3% of 128k · 4.1k in, 85 out · 2 turns`. The last
     /// parts are the first to go on a narrow terminal.
     pub(super) fn line(&self, width: usize) -> String {
         let mut parts = vec![self.mode.to_string()];
-        parts.extend(self.window.map(|window| {
+        parts.extend(self.window().map(|window| {
             format!(
                 "{}% of {}",
                 self.used.saturating_mul(100).div_ceil(window.max(1)),

@@ -119,7 +119,8 @@ impl Settings {
     }
 
     pub(super) fn check_provider(&self, name: &str) -> Result<(), String> {
-        let is_known = self.provider_names().any(|known| same_provider(known, name));
+        let is_known = Provider::find(name).is_some()
+            || self.provider_names().any(|known| same_provider(known, name));
         if is_known { Ok(()) } else { Err(self.unknown_provider(name)) }
     }
 

@@ -102,9 +102,8 @@ impl Settings {
     /// Every variable that may hold a key. No child process gets them.
     pub(crate) fn key_variables(&self) -> Vec<String> {
         let own = self.providers.iter().filter_map(|(_, entry)| entry.api_key_env.as_deref());
-        let all =
-            Provider::all().iter().filter_map(|row| row.key_env).chain(OTHER_VARIABLES).chain(own);
-        let mut names: Vec<_> = all.map(str::to_owned).collect();
+        let all = Provider::key_variables().chain(OTHER_VARIABLES).map(str::to_owned);
+        let mut names: Vec<_> = all.chain(own.map(str::to_owned)).collect();
         names.sort();
         names.dedup();
         names

@@ -43,7 +43,7 @@ table! {
         headers: Vec<(String, String)> = Table(&[], Some(&Kind::Secret));
         /// Seconds of silence allowed
         timeout_seconds: Option<u64> = POSITIVE;
-        /// The longest reply, in tokens
+        /// The longest reply with its thought, in tokens
         max_output_tokens: Option<u32> = POSITIVE;
         /// Its models' window, in tokens
         context_window: Option<usize> = POSITIVE;

@@ -215,11 +215,10 @@ fn nudges_restate_the_task_at_half_time_and_near_the_end() {
 }
 
 #[test]
-fn a_plain_reply_draws_one_reminder_and_the_next_is_the_result() {
-    let server = Server::script([say("Let me see."), read("a"), say("Nearly."), say("None.")]);
+fn a_plain_reply_draws_one_reminder_and_the_next_ends_the_run() {
+    let server = Server::script([say("Let me see."), read("a"), say("None."), say("Done.")]);
     let ran = Home::new(&server).caravan(&["agent", "Count"]).success();
-    assert!(!ran.stderr.contains("None."));
-    assert_eq!(ran.says("Let me see.").says("Nearly.").stdout, "None.\n");
+    assert_eq!(ran.says("Let me see.").says("Done.").stdout, "None.\n");
     let reminded: Vec<_> =
         server.requests().iter().map(|sent| last(sent).contains("finish")).collect();
     assert_eq!(reminded, [false, true, false, true]);
@@ -546,4 +545,19 @@ fn complete_never_passes_off_an_empty_or_cut_reply() {
     let log = home.state().join("logs").read_dir().unwrap().next().unwrap().unwrap().path();
     assert_eq!(events_in(&log).last().unwrap()["origin"], "complete");
     home.caravan(&["complete", "A prime?"]).success().says("cut off");
+}
+
+#[test]
+fn a_reply_to_the_reminder_does_not_replace_the_answer() {
+    for (first, second, result) in [
+        ("42", say("Yes, done."), "42"),
+        ("42", say("As I said, it is 42."), "As I said, it is 42."),
+        ("Let me count.", say("42"), "Let me count.\n\n42"),
+        ("42", finish("Answered above."), "42\n\nAnswered above."),
+        ("42", finish("It is 42."), "It is 42."),
+    ] {
+        let server = Server::script([say(first), second]);
+        let ran = Home::new(&server).caravan(&["run", "How many?"]).success();
+        assert_eq!(ran.stdout.trim_end(), result);
+    }
 }

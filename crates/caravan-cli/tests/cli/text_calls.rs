@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use crate::support::steps::{Scene, holds, lacks};
-use crate::support::{Received, finish, say};
+use crate::support::{Received, call, finish, say};
 
 const TOUCH: &str = r#"{"name": "bash", "arguments": {"command": "touch made"}}"#;
 const DONE: &str = r#"{"name": "finish", "arguments": {"summary": "done"}}"#;
@@ -20,6 +20,10 @@ fn a_call_written_as_text_runs_in_any_format() {
         format!("```json\n{TOUCH}\n```"),
         format!("I will make it.\n<tool_call>{TOUCH}</tool_call>"),
         function.to_owned(),
+        format!("{function}</tool_call>"),
+        r#"[TOOL_CALLS]bash[ARGS]{"command": "touch made"}"#.to_owned(),
+        "<tool_call>bash<arg_key>command</arg_key><arg_value>touch made</arg_value></tool_call>"
+            .into(),
         r#"{"tool": "shell", "args": "{\"command\": \"touch made\"}"}"#.to_owned(),
     ] {
         let scene = Scene::empty();
@@ -40,6 +44,44 @@ fn a_call_that_is_quoted_cut_or_beside_an_unknown_one_never_runs() {
         let scene = Scene::empty();
         scene.attempt(&[], [say(&reply)]).success();
         assert!(!scene.has("made") && scene.model.results().is_empty(), "{reply}");
+    }
+}
+
+#[test]
+fn call_markup_that_cannot_run_is_never_the_answer() {
+    for reply in [
+        r#"<|tool_call>call:bash{command:<|"|>touch made<|"|>}<tool_call|>"#.to_owned(),
+        r#"<|tool_call_start|>[bash(command="touch made")]<|tool_call_end|>"#.to_owned(),
+        r#"Off we go. <tool_call>{"name": "teleport"}</tool_call>"#.to_owned(),
+        format!("<tool_call>{}", &TOUCH[..40]),
+    ] {
+        let scene = Scene::configured("require_finish = false");
+        let ran = scene.attempt(&[], [say(&reply), say(&reply), say(&reply)]);
+        assert_eq!(ran.exits(1).says("tool calls that could not be read").stdout, "");
+        assert!(!scene.has("made"), "{reply}");
+    }
+}
+
+#[test]
+fn an_answer_that_speaks_of_markup_is_streamed_whole() {
+    let answer = "Qwen opens a call with <tool_call> and [this] is a link.";
+    let scene = Scene::configured("require_finish = false");
+    let ran = scene.attempt(&["--events"], [say(answer)]).success();
+    let events =
+        ran.stdout.lines().map(|line| serde_json::from_str::<serde_json::Value>(line).unwrap());
+    let deltas = events.filter(|event| event["event"] == "text_delta");
+    assert_eq!(
+        deltas.map(|event| event["text"].as_str().unwrap().to_owned()).collect::<String>(),
+        answer
+    );
+}
+
+#[test]
+fn markup_that_a_server_left_in_a_name_is_dropped() {
+    for name in ["bash<|channel|>commentary", "functions.bash", "functions.bash:0"] {
+        let scene = Scene::empty();
+        scene.run(&[], [call(name, json!({"command": "touch made"}))]);
+        assert!(scene.has("made"), "{name}");
     }
 }
 

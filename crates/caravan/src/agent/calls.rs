@@ -20,10 +20,10 @@ const MAX_OVERLAP: usize = 8;
 /// Calls past this many in one reply are dropped: their results alone could fill the window.
 const MAX_CALLS: usize = 64;
 
-/// How a call asked to end the run.
-struct Ending {
-    summary: String,
-    success: bool,
+/// How the model asked to end the run.
+pub(super) struct Ending {
+    pub(super) summary: String,
+    pub(super) success: bool,
 }
 
 impl<'a> Run<'a> {
@@ -45,7 +45,10 @@ impl<'a> Run<'a> {
         }
         let mut calls = reply.calls.clone();
         reply.calls.iter_mut().for_each(make_replayable);
-        let preamble = reply.content.trim().to_owned();
+        // A model that has answered, and is then reminded to finish, seldom says it all again.
+        let only_ends = matches!(&calls[..], [call] if setup.offer.ends_run(&call.name));
+        let answer = self.reminded_after.take().filter(|_| only_ends).unwrap_or_default();
+        let preamble = format!("{answer}\n\n{}", reply.content.trim()).trim().to_owned();
         self.record(reply)?;
 
         let cut = if is_cut && dropped == 0 { calls.pop() } else { None };
@@ -105,7 +108,7 @@ impl<'a> Run<'a> {
         }
         let Some(Ending { summary, success }) = ending else { return Ok(None) };
         self.events.emit(EventKind::TaskFinished { summary: summary.clone() });
-        let result = if preamble.is_empty() || preamble == summary || self.task.output.is_some() {
+        let result = if summary.contains(&preamble) || self.task.output.is_some() {
             summary
         } else {
             format!("{preamble}\n\n{summary}")
@@ -212,7 +215,11 @@ impl<'a> Run<'a> {
     }
 
     /// How the run ends, if it may end with `summary`. A refusal is worded for the model.
-    async fn accept(&mut self, setup: &Setup, mut summary: String) -> Result<Ending, String> {
+    pub(super) async fn accept(
+        &mut self,
+        setup: &Setup,
+        mut summary: String,
+    ) -> Result<Ending, String> {
         // The user's own check outranks a guess.
         let verdict = match setup.aids.contains(&Aid::Checks) && self.task.verify.is_none() {
             true => {

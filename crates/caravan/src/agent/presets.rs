@@ -65,7 +65,7 @@ impl Agent {
 /// `root`, with the user's credentials out of reach.
 fn workspace(root: &Path) -> io::Result<Workspace> {
     let mut boundary = Boundary { secret_paths: Boundary::usual_secrets(), ..Boundary::default() };
-    for variable in Provider::all().iter().filter_map(|provider| provider.key_env) {
+    for variable in Provider::key_variables() {
         boundary.secrets.add(&std::env::var(variable).unwrap_or_default());
         boundary.hidden_variables.push(variable.to_owned());
     }

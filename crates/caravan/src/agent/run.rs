@@ -8,7 +8,7 @@ use super::setup::Setup;
 use super::{Agent, Outcome, RunError, Task};
 use crate::context::today;
 use crate::message::{Budget, EventKind, Events, Level, Message, Role, text};
-use crate::model::Model;
+use crate::model::{Description, Model};
 use crate::policy::{GitGuard, Route};
 use crate::session::{Entry, RunState, Session};
 use crate::tool::{Profile, bounded, jobs_running};
@@ -37,8 +37,8 @@ pub(super) struct Run<'a> {
     pub(super) guide: Guide,
     /// Whether the model answers with no tools.
     pub(super) is_talk: bool,
-    /// Whether the last reply was plain, and drew a reminder.
-    pub(super) reminded: bool,
+    /// The plain reply that drew a reminder, until a call is made.
+    pub(super) reminded_after: Option<String>,
     /// The output of the verification command, while it is failing.
     pub(super) unverified: Option<String>,
     /// Set before the first change.
@@ -74,7 +74,7 @@ impl<'a> Run<'a> {
             unusable_replies: 0,
             guide: Guide::default(),
             is_talk: false,
-            reminded: false,
+            reminded_after: None,
             unverified: None,
             changes: None,
         }
@@ -92,6 +92,7 @@ impl<'a> Run<'a> {
             provider: model.provider.clone(),
             model: model.model.clone(),
         });
+        self.events.log(Level::Debug, format!("{model} is {}", model.summary()));
         let offered = self.session.epoch().map(|epoch| &epoch.tools[..]);
         self.agent.dispatcher.bench.servers.resume(offered.unwrap_or_default());
         let mut setup = Setup::new(self.agent, model, &self.found, &self.events).await;
@@ -106,7 +107,7 @@ impl<'a> Run<'a> {
             self.read_inbox()?;
             self.turns += 1;
             self.events.emit(EventKind::AgentTurn { current: self.turns, max });
-            let result = self.turn(&setup).await?;
+            let result = self.turn(&mut setup).await?;
             // A fallback model may have taken over, and plugins may have changed the tools.
             let model = self.agent.model.describe(&self.events).await?;
             if let Some(result) = result {
@@ -114,15 +115,24 @@ impl<'a> Run<'a> {
                 let (usage, cost) = (self.budget.usage(), self.budget.cost());
                 return Ok(Outcome { result, model, turns: self.turns, usage, cost });
             }
-            if model != setup.model
-                || self.agent.toolset() != setup.tools
-                || self.found != setup.found
-            {
-                setup = Setup::new(self.agent, model, &self.found, &self.events).await;
-                setup.enter(self.session, self.agent.policy().mode().to_string())?;
-                self.counted = None;
-            }
+            self.refit(&mut setup, model).await?;
         }
+    }
+
+    /// Makes `setup` anew if the model, as now described, or the tools have changed.
+    pub(super) async fn refit(
+        &mut self,
+        setup: &mut Setup,
+        model: Description,
+    ) -> Result<(), RunError> {
+        if model != setup.model {
+            self.events.log(Level::Debug, format!("{model} is now {}", model.summary()));
+        } else if self.agent.toolset() == setup.tools && self.found == setup.found {
+            return Ok(());
+        }
+        *setup = Setup::new(self.agent, model, &self.found, &self.events).await;
+        self.counted = None;
+        Ok(setup.enter(self.session, self.agent.policy().mode().to_string())?)
     }
 
     /// Brings the session up to date, and adds the task.

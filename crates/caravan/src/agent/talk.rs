@@ -12,7 +12,7 @@ use super::run::Run;
 use super::setup::Setup;
 use crate::context::Listing;
 use crate::message::{Message, Role, text};
-use crate::model::{Model, ModelError, Reply, Request, Stop};
+use crate::model::{Model, ModelError, Reply, Request, Stop, Thinking};
 use crate::tool::parse_arguments;
 
 const SORTING: &str = "Label each message. \"do\": it asks to look at, count, find, change, create or run something \
@@ -99,6 +99,7 @@ fn sorting(text: &str) -> Request {
     let mut request = Request::new(SORTING, examples.chain([asked(text)]));
     (request.fixed, request.schema) = (2 * LABELLED.len(), Some(json!({"enum": [TALK, WORK]})));
     request.options.max_tokens = Some(16);
+    request.options.thinking = Thinking::Off;
     request
 }
 

@@ -1,33 +1,30 @@
 //! One turn: fit the history to the window, ask the model, and deal with its reply.
 
 use super::RunError;
+use super::calls::Ending;
 use super::guide::Aid;
 use super::run::Run;
 use super::setup::Setup;
 use crate::context::{Compactor, KeepRecent, Strategy};
-use crate::message::{CompactionTrigger, EventKind, Message, text};
-use crate::model::{ModelError, ModelErrorKind, Reply, Request, Stop};
+use crate::message::{CompactionTrigger, EventKind, Events, Level, Message, text};
+use crate::model::{Model, ModelError, ModelErrorKind, Reply, Request, Stop, holds_call_markup};
 use crate::session::Entry;
 
 const MAX_UNUSABLE_REPLIES: u32 = 3;
+const MAX_OVERFLOWS: u32 = 4;
+/// A reply to the reminder that is no longer than this, and has no figure, only confirms the last.
+const MAX_CONFIRMATION_CHARS: usize = 24;
 
 impl Run<'_> {
     /// Gives the result if this turn ended the run.
-    pub(super) async fn turn(&mut self, setup: &Setup) -> Result<Option<String>, RunError> {
+    pub(super) async fn turn(&mut self, setup: &mut Setup) -> Result<Option<String>, RunError> {
         let trigger = if self.summary_wanted.is_some() {
             CompactionTrigger::Manual
         } else {
             CompactionTrigger::Auto
         };
         self.make_room(setup, trigger).await?;
-        let reply = match self.ask(setup).await {
-            Err(error) if error.kind() == ModelErrorKind::Overflow => {
-                self.make_room(setup, CompactionTrigger::OverflowRecovery).await?;
-                self.ask(setup).await?
-            }
-            reply => reply?,
-        };
-        let Reply { mut message, usage, stop } = reply;
+        let Reply { mut message, usage, stop } = self.ask_until_it_fits(setup).await?;
         message.content = self.agent.policy().workspace().secrets().redact(message.content);
         if let Some(usage) = usage {
             self.counted = usize::try_from(usage.prompt_tokens)
@@ -49,8 +46,27 @@ impl Run<'_> {
         if message.calls.is_empty() {
             return self.plain_reply(setup, message, stop).await;
         }
-        (self.unusable_replies, self.reminded) = (0, false);
+        self.unusable_replies = 0;
         self.act(setup, message, stop == Stop::Length).await
+    }
+
+    /// An overflow is answered by compacting: once, and again for as long as it reveals a smaller window.
+    async fn ask_until_it_fits(&mut self, setup: &mut Setup) -> Result<Reply, RunError> {
+        let mut overflows = 0;
+        loop {
+            let overflow = match self.ask(setup).await {
+                Err(error) if error.kind() == ModelErrorKind::Overflow => error,
+                reply => return Ok(reply?),
+            };
+            overflows += 1;
+            let model = self.agent.model.describe(&self.events).await?;
+            let has_shrunk = model.context_window < setup.window.0;
+            if overflows > MAX_OVERFLOWS || (overflows > 1 && !has_shrunk) {
+                return Err(overflow.into());
+            }
+            self.refit(setup, model).await?;
+            self.make_room(setup, CompactionTrigger::OverflowRecovery).await?;
+        }
     }
 
     async fn ask(&mut self, setup: &Setup) -> Result<Reply, ModelError> {
@@ -157,14 +173,24 @@ impl Run<'_> {
         let answer = message.content.trim().to_owned();
         let config = &self.agent.config;
         let reminder = setup.offer.can_end().then_some(config.continue_prompt.as_str());
-        if answer.is_empty() || stop == Stop::Length {
-            let what = if answer.is_empty() { "empty" } else { "cut off at the length limit" };
+        let has_tools = !setup.offer.specs.is_empty() && !self.is_talk;
+        let (small_steps, unusable) = ("Work in smaller steps.", "empty or cut off");
+        let flaw = match stop {
+            _ if answer.is_empty() => Some(("empty", small_steps, unusable)),
+            Stop::Length => Some(("cut off at the length limit", small_steps, unusable)),
+            _ if has_tools && holds_call_markup(&answer) => Some((
+                "a tool call that could not be read",
+                "Nothing ran. Call only the tools on offer, and write nothing after a call.",
+                "tool calls that could not be read",
+            )),
+            _ => None,
+        };
+        if let Some((what, remedy, kind)) = flaw {
             self.unusable_replies += 1;
             self.guide.stumbled();
             if self.unusable_replies >= MAX_UNUSABLE_REPLIES {
-                return Err(RunError::Stuck(format!(
-                    "{MAX_UNUSABLE_REPLIES} replies in a row were empty or cut off"
-                )));
+                let reason = format!("{MAX_UNUSABLE_REPLIES} replies in a row were {kind}");
+                return Err(RunError::Stuck(reason));
             }
             // A small model would carry on from a runaway reply if it saw one.
             if !answer.is_empty() && setup.aids.is_empty() {
@@ -172,20 +198,44 @@ impl Run<'_> {
                 self.record(message)?;
             }
             let advice = reminder.unwrap_or("Go on with the task.");
-            self.note(format!("Your reply was {what}. Work in smaller steps. {advice}"))?;
+            self.note(format!("Your reply was {what}. {remedy} {advice}"))?;
             return Ok(None);
         }
         self.unusable_replies = 0;
         self.record(message)?;
-        if let Some(reminder) = reminder.filter(|_| config.require_finish)
-            && !std::mem::replace(&mut self.reminded, true)
-        {
-            self.note(reminder)?;
-            return Ok(None);
-        }
-        match self.verify(setup).await {
-            Ok(()) => Ok(Some(answer)),
+        let answer = match (reminder.filter(|_| config.require_finish), &mut self.reminded_after) {
+            (Some(reminder), first @ None) => {
+                *first = Some(answer);
+                return self.note(reminder).map(|()| None);
+            }
+            // If this answer is sent back, the next one stands alone.
+            (_, Some(first)) => merged(std::mem::take(first), answer, &self.events),
+            (None, None) => answer,
+        };
+        let accepted = match config.prompt.chat {
+            // In a chat a reply need not be about any work, so the aids have nothing to check.
+            true => self.verify(setup).await.map(|()| Ending { summary: answer, success: true }),
+            false => self.accept(setup, answer).await,
+        };
+        match accepted {
+            Ok(Ending { summary, success: true }) => Ok(Some(summary)),
+            Ok(Ending { summary, .. }) => Err(RunError::GaveUp(summary)),
             Err(failure) => self.note(failure).map(|()| None),
         }
+    }
+}
+
+/// The answer in two plain replies, of which the `second` followed the reminder.
+fn merged(first: String, second: String, events: &Events) -> String {
+    let only_confirms = second.chars().count() <= MAX_CONFIRMATION_CHARS
+        && !second.contains(|c: char| c.is_numeric());
+    if second.contains(&first) {
+        second
+    } else if only_confirms || first.contains(&second) {
+        // It may have been more than a confirmation, so the user still gets to see it.
+        events.log(Level::Info, format!("after the reminder to finish, the model said: {second}"));
+        first
+    } else {
+        format!("{first}\n\n{second}")
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::Window;
 use crate::message::{Events, Level, Message, Role, text};
-use crate::model::{Model, ModelError, ModelErrorKind, Request, Stop};
+use crate::model::{Model, ModelError, ModelErrorKind, Request};
 
 const TRIES: usize = 3;
 /// A reply with fewer words says nothing of the work.
@@ -45,8 +45,7 @@ pub(crate) async fn write(
     allowance: usize,
     events: &Events,
 ) -> Result<String, ModelError> {
-    let mut writer =
-        Writer { model, note, allowance, is_capped: true, events: events.without_text() };
+    let writer = Writer { model, note, allowance, events: events.without_text() };
     writer.write(old.iter().map(|message| entry(message)).collect::<Vec<_>>().join("\n")).await
 }
 
@@ -54,13 +53,11 @@ struct Writer<'a> {
     model: &'a dyn Model,
     note: &'a str,
     allowance: usize,
-    /// Whether the model is held to the allowance. One that thinks first may spend it all on that.
-    is_capped: bool,
     events: Events,
 }
 
 impl Writer<'_> {
-    async fn write(&mut self, log: String) -> Result<String, ModelError> {
+    async fn write(&self, log: String) -> Result<String, ModelError> {
         let mut chunk_tokens =
             Window(self.model.describe(&self.events).await?.context_window).budget();
         let mut tries = 1;
@@ -77,7 +74,7 @@ impl Writer<'_> {
     }
 
     /// Summarises each chunk, then the summaries, until one is left.
-    async fn reduce(&mut self, mut log: String, chunk_tokens: usize) -> Result<String, ModelError> {
+    async fn reduce(&self, mut log: String, chunk_tokens: usize) -> Result<String, ModelError> {
         let chunk_tokens = chunk_tokens.max(256);
         // Each round then has at most a third of the text of the one before.
         let allowance = self.allowance.min(chunk_tokens / 3);
@@ -95,7 +92,7 @@ impl Writer<'_> {
         }
     }
 
-    async fn ask(&mut self, log: &str, allowance: usize) -> Result<String, ModelError> {
+    async fn ask(&self, log: &str, allowance: usize) -> Result<String, ModelError> {
         let focus = if self.note.is_empty() {
             String::new()
         } else {
@@ -105,9 +102,8 @@ impl Writer<'_> {
             INSTRUCTIONS,
             [Message::user(format!("<log>\n{log}\n</log>\nWrite the notes.{focus}"))],
         );
-        request.options.max_tokens = u32::try_from(allowance).ok().filter(|_| self.is_capped);
+        request.options.max_tokens = u32::try_from(allowance).ok();
         let reply = self.model.complete(&request, &self.events).await?;
-        self.is_capped &= reply.stop != Stop::Length || !reply.message.content.trim().is_empty();
         let summary = text::head_tokens(reply.message.content.trim(), allowance);
         match summary.split_whitespace().count() >= MIN_WORDS || summary.chars().count() >= 40 {
             true => Ok(summary.to_owned()),

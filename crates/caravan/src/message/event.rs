@@ -479,6 +479,20 @@ impl Events {
         let sinks = self.sinks.iter().map(|sink| filtered(sink.clone(), keeps));
         Self { sinks: sinks.collect(), ..self.clone() }
     }
+
+    /// The same stream, in which each event gives way to what `edit` makes of it.
+    pub(crate) fn edited(
+        &self,
+        edit: impl Fn(&EventKind) -> Option<EventKind> + Send + Sync + 'static,
+    ) -> Self {
+        let sinks = self.sinks.clone();
+        let editor: Arc<dyn Sink> = Arc::new(move |event: &Event| {
+            let Some(kind) = edit(&event.kind) else { return };
+            let event = Event { kind, ..event.clone() };
+            sinks.iter().for_each(|sink| sink.emit(&event));
+        });
+        Self { sinks: Arc::new([editor]), ..self.clone() }
+    }
 }
 
 impl Default for Events {

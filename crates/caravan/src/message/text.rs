@@ -57,6 +57,14 @@ fn quarter_tokens(byte: u8) -> usize {
     }
 }
 
+/// Whether what follows `before` is quoted: it is in a code fence or span, or comes after a quote mark.
+pub(crate) fn opens_quotation(before: &str) -> bool {
+    let line = before.rsplit('\n').next().unwrap_or_default().replace("```", "");
+    before.matches("```").count() % 2 == 1
+        || line.matches('`').count() % 2 == 1
+        || before.ends_with(['"', '\''])
+}
+
 /// Whether a shell takes `name` as that of a variable.
 pub(crate) fn is_variable(name: &str) -> bool {
     name.starts_with(|c: char| !c.is_ascii_digit())

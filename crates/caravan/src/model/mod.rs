@@ -24,7 +24,7 @@ pub use self::request::{Effort, Options, Reply, Request, Stop, Thinking};
 pub use self::scripted::Scripted;
 pub use self::structured::Structured;
 pub use self::text_calls::{CallMode, TextCalls};
-pub(crate) use self::text_calls::{as_text, unfenced};
+pub(crate) use self::text_calls::{as_text, holds_call_markup, unfenced};
 use crate::message::Events;
 
 /// The provider of the model in this process, which costs nothing.
@@ -50,6 +50,8 @@ pub struct Description {
     pub model: String,
     /// Tokens that a prompt and its reply may take together.
     pub context_window: usize,
+    /// Whether the window is only assumed, until the server or an overflow tells it.
+    pub is_window_assumed: bool,
     /// Whether it is small, and how that is known.
     pub class: Class,
     /// How well it calls tools by itself.
@@ -73,6 +75,7 @@ impl Description {
             class: Class::of(&model, None),
             model,
             context_window,
+            is_window_assumed: false,
             tool_calling: ToolCalling::Native,
             constrains: false,
             prices: None,
@@ -83,6 +86,17 @@ impl Description {
     #[must_use]
     pub fn with_parameters(self, count: u64) -> Self {
         Self { class: Class::of(&self.model, Some(count)), ..self }
+    }
+
+    /// How it is classed and why, its window, and how it calls tools, in one line.
+    pub fn summary(&self) -> String {
+        let window = if self.is_window_assumed { "an assumed window" } else { "a window" };
+        let calls = match self.tool_calling {
+            ToolCalling::Native | ToolCalling::Flaky => "native tool calls",
+            ToolCalling::Tagged => "tool calls in its own tags",
+            ToolCalling::Text => "tool calls as JSON text",
+        };
+        format!("{}, {window} of {} tokens, {calls}", self.class, self.context_window)
     }
 }
 
@@ -102,6 +116,9 @@ pub enum ToolCalling {
     Flaky,
     /// Never.
     Text,
+    /// The API takes the tools, and the model calls them in `<tool_call>` tags. The server neither
+    /// reads those nor shows the model its earlier calls, so [`TextCalls`] does both.
+    Tagged,
 }
 
 /// Prices per million tokens, in the user's currency.

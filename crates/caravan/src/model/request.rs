@@ -71,7 +71,7 @@ pub struct Options {
     pub top_p: Option<f64>,
     /// Sample among this many tokens.
     pub top_k: Option<u32>,
-    /// The longest reply. It is lowered to what the window leaves.
+    /// The longest reply, not counting the thought before it. It is lowered to what the window leaves.
     pub max_tokens: Option<u32>,
     /// Texts that end the reply.
     pub stop: Vec<String>,

@@ -4,7 +4,6 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use caravan::message::ErrorCode;
-use caravan::model::remote::Provider;
 use caravan::policy::Mode;
 use rustix::fs::{Access, access};
 
@@ -12,7 +11,7 @@ use super::extensions;
 use super::fix::Fix;
 use crate::failure::code_of;
 use crate::host::model::{Key, Target};
-use crate::host::{embedded, sandbox, survey};
+use crate::host::{embedded, model, sandbox, survey};
 use crate::settings::{Address, Fault, Flags, Inspection, Problem, Settings};
 
 /// More problems than this are counted, not listed.
@@ -169,10 +168,14 @@ async fn provider(settings: &Settings) -> Vec<Check> {
         Err(error) => return vec![Fail.of("Provider", error).fixed_by(Fix::Wizard)],
     };
     if target.is_embedded() {
-        return vec![
+        let mut checks = vec![
             Pass.of("Provider", "embedded, which runs inside Caravan"),
             embedded_model(settings),
         ];
+        if embedded::status(settings).is_ok_and(|status| status.is_cached) {
+            checks.push(model_class(settings).await);
+        }
+        return checks;
     }
     let address = match target.address() {
         Ok(address) => address,
@@ -180,10 +183,8 @@ async fn provider(settings: &Settings) -> Vec<Check> {
     };
     let mut checks =
         vec![Pass.of("Provider", format!("{} at {address}", target.name)), api_key(&target)];
-    let is_hosted =
-        Provider::find(target.name).is_some_and(|row| !row.local && row.base_url == Some(&address));
     let mut listed = None;
-    if !is_hosted && !matches!(target.key(), Key::Missing) {
+    if !target.is_hosted() && !matches!(target.key(), Key::Missing) {
         checks.push(match survey::list(&target, survey::PATIENCE).await {
             Ok(Some(models)) => Pass
                 .of("Endpoint", format!("answers with {}", survey::counted(listed.insert(models)))),
@@ -200,7 +201,18 @@ async fn provider(settings: &Settings) -> Vec<Check> {
         });
     }
     checks.push(remote_model(&target, listed.as_deref()));
+    if checks.iter().all(|check| check.severity != Fail) {
+        checks.push(model_class(settings).await);
+    }
     checks
+}
+
+async fn model_class(settings: &Settings) -> Check {
+    let label = "Model class";
+    match model::inspect(settings).await {
+        Ok(model) => Pass.of(label, model.summary()),
+        Err(error) => Warn.of(label, format!("{error:#}")),
+    }
 }
 
 fn enter_key(target: &Target) -> Fix {

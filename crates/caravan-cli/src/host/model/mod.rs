@@ -10,8 +10,9 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
-use caravan::model::remote::{Capabilities, Pacer, Remote};
-use caravan::model::{Classed, Fallback, Model, TextCalls};
+use caravan::message::{ErrorCode, Events};
+use caravan::model::remote::{Capabilities, Pacer, Provider, Remote};
+use caravan::model::{Classed, Description, Fallback, Model, TextCalls};
 
 pub(crate) use self::key::Key;
 pub(crate) use self::target::Target;
@@ -25,10 +26,11 @@ pub(crate) fn build(settings: &Settings) -> anyhow::Result<Arc<dyn Model>> {
     let mut others = Vec::new();
     for name in &settings.fallback_models {
         let (provider, model) = name.split_once('/').unwrap_or((name, ""));
+        let is_closed = Provider::find(provider).is_some_and(|row| row.closure.is_some());
         match named(settings, provider, Some(model).filter(|model| !model.is_empty())) {
             Ok(model) => others.push(model),
             // The run may never need it.
-            Err(error) if code_of(&error) == caravan::message::ErrorCode::Auth => {
+            Err(error) if is_closed || code_of(&error) == ErrorCode::Auth => {
                 errln!("warning: {name} cannot be a fallback: {error}");
             }
             Err(error) => {
@@ -53,11 +55,29 @@ pub(crate) fn named(
     } else {
         Arc::new(remote(settings, &target, model)?)
     };
+    Ok(wrapped(settings, model))
+}
+
+/// The model in use, as far as can be told with no download and no word to a cloud provider.
+pub(crate) async fn inspect(settings: &Settings) -> anyhow::Result<Description> {
+    let target = Target::find(settings, &settings.provider)?;
+    let model: Arc<dyn Model> = if target.is_embedded() {
+        let mut offline = settings.clone();
+        offline.offline = true;
+        super::embedded::build(&offline, target.model())?
+    } else {
+        let remote = remote(settings, &target, target.model())?;
+        Arc::new(if target.is_hosted() { remote } else { remote.ask_first() })
+    };
+    Ok(wrapped(settings, model).describe(&Events::default()).await?)
+}
+
+fn wrapped(settings: &Settings, model: Arc<dyn Model>) -> Arc<dyn Model> {
     let model = Arc::new(TextCalls::new(model, settings.tool_call_mode));
-    Ok(match settings.model_class {
+    match settings.model_class {
         Some(size) => Arc::new(Classed::new(model, size)),
         None => model,
-    })
+    }
 }
 
 /// The provider and the model in use, as far as can be told without reaching it.

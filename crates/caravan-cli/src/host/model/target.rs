@@ -44,6 +44,11 @@ impl<'a> Target<'a> {
         self.name == EMBEDDED
     }
 
+    /// Whether it is a cloud provider at its own address.
+    pub(crate) fn is_hosted(&self) -> bool {
+        self.row.is_some_and(|row| !row.local && row.base_url == self.address().ok().as_deref())
+    }
+
     /// Whether it is the provider in use.
     pub(crate) fn is_active(&self) -> bool {
         same_provider(self.name, &self.settings.provider)

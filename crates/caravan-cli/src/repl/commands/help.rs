@@ -4,6 +4,7 @@ use console::{Alignment, Style, measure_text_width, pad_str};
 
 use super::{COMMANDS, Done, abbreviated, options};
 use crate::failure::Failure;
+use crate::host::embedded;
 use crate::host::model::Target;
 use crate::host::rig::Goal;
 use crate::repl::Repl;
@@ -100,15 +101,25 @@ pub(super) async fn tools(repl: &mut Repl) -> Done {
 }
 
 pub(super) async fn status(repl: &mut Repl) -> Done {
+    let would_download = Target::find(&repl.settings, &repl.settings.provider)?.is_embedded()
+        && !embedded::status(&repl.settings).is_ok_and(|status| status.is_cached);
+    let loaded = if would_download { Ok(()) } else { repl.load_model().await };
     let (settings, session) = (&repl.settings, &repl.session);
     let target = Target::find(settings, &settings.provider)?;
     let sandbox = options::sandbox_in_use(settings);
     let status = repl.meter.status();
-    let window =
-        status.window.map_or("a window that is not known yet".into(), |window| window.to_string());
+    let window = status
+        .window()
+        .map_or("a window that is not known yet".into(), |window| window.to_string());
+    let class = match (loaded, &status.description) {
+        (Err(error), _) => format!("not known: {error:#}"),
+        (Ok(()), Some(model)) => model.summary(),
+        (Ok(()), None) => "not known before the download".into(),
+    };
     let usage = status.usage;
     let rows = [
         ("model", format!("{} ({})", status.model, status.provider)),
+        ("class", class),
         ("url", if target.is_embedded() { "in this process".into() } else { target.address()? }),
         ("options", options::summary(repl)),
         ("workspace", abbreviated(&settings.workspace)),

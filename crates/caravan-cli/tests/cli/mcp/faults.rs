@@ -188,3 +188,32 @@ fn the_embedded_model_can_be_held_to_a_schema_that_no_grammar_fits() {
     assert!(home.has("pids"));
     lacks(&ran.stderr, "mcp:odd");
 }
+
+#[test]
+fn a_schema_that_branches_at_its_top_is_sent_as_one_object_and_still_enforced() {
+    let Some(_) = python() else { return };
+    let schema = json!({
+        "type": "object",
+        "properties": {
+            "by": {"anyOf": [{"const": "id"}, {"const": "url"}]},
+            "id": {"type": "string"},
+            "url": {"type": "string"},
+        },
+        "required": ["by"],
+    });
+    let scene = scene(&odd("odd", "branching"));
+    let [result] = scene.run(&[], [call("odd_echo", json!({"by": "id"}))]);
+    holds(&result, "SCHEMA_MISMATCH");
+    for (api, place) in [
+        ("anthropic", "/input_schema"),
+        ("responses", "/parameters"),
+        ("openai", "/function/parameters"),
+    ] {
+        let scene =
+            super::scene(&format!("{}[providers.openai]\napi = '{api}'", odd("odd", "branching")));
+        scene.attempt(&["--set", "provider_retry=off"], []);
+        let tools = scene.model.requests()[0].json()["tools"].as_array().unwrap().clone();
+        let echo = tools.iter().find(|tool| tool.to_string().contains("Does echo.")).unwrap();
+        assert_eq!(echo.pointer(place), Some(&schema), "{api}");
+    }
+}

@@ -189,6 +189,7 @@ fn status_and_doctor_say_how_things_stand() {
     chat.enter("/config show")
         .shows(&url)
         .shows("state        new")
+        .shows("class        capable (its size is unknown), a window of 128000 tokens, native tool calls")
         .enter("hi")
         .enter("/status")
         .shows("state        completed");

@@ -9,12 +9,14 @@ use crate::support::{call, finish, say};
 
 /// Answers these paths, and the rest with `wire`'s reply or a 404.
 fn serve(wire: Wire, pages: Vec<(&'static str, Value)>) -> Server {
-    Server::serve(move |request| match pages.iter().find(|(path, _)| *path == request.path) {
-        Some((_, page)) => Response::json(200, page),
-        None if request.method == "POST" => {
-            Response::json(200, &wire.dialect.script(&answer()).whole)
+    Server::serve(move |request| {
+        match pages.iter().find(|(path, _)| *path == request.path.split("?model").next().unwrap()) {
+            Some((_, page)) => Response::json(200, page),
+            None if request.method == "POST" => {
+                Response::json(200, &wire.dialect.script(&answer()).whole)
+            }
+            None => Response::new(404, "text/plain", "not found"),
         }
-        None => Response::new(404, "text/plain", "not found"),
     })
 }
 
@@ -30,13 +32,15 @@ fn providers_shows_each_with_its_address_model_and_key_status() {
     for row in [
         "* anthropic https://api.anthropic.com/v1 claude-sonnet-5 stored",
         "groq https://api.groq.com/openai/v1 openai/gpt-oss-120b from GROQ_API_KEY",
-        "openai https://api.openai.com/v1 gpt-4o-mini missing: OPENAI_API_KEY",
+        "openai https://api.openai.com/v1 gpt-6-luna missing: OPENAI_API_KEY",
+        "nvidia https://integrate.api.nvidia.com/v1 nvidia/nemotron-3-super-120b-a12b missing: NVIDIA_API_KEY",
+        "together https://api.together.xyz/v1 zai-org/GLM-5.3-Flash missing: TOGETHER_API_KEY",
         "ollama http://127.0.0.1:11434 llama3.2 not needed",
         "lab http://node7:8000/v1 big not needed",
     ] {
         assert!(rows.contains(&row.to_owned()), "no {row:?} in:\n{listed}");
     }
-    assert_eq!(rows.len(), 19);
+    assert_eq!(rows.len(), 18);
     assert_has(&home.caravan(&["providers", "--ladder"]).success().stdout, "qwen3:4b");
 }
 
@@ -148,8 +152,8 @@ fn a_local_servers_real_window_outranks_the_table() {
 
 #[test]
 fn a_server_that_tells_nothing_leaves_it_to_the_table_and_the_users_patches() {
-    assert_eq!(window(&asked("vllm", "Qwen3-4B", vec![], "")), 32_768);
-    assert_eq!(window(&asked("vllm", "olmo3", vec![], "")), 8192);
+    assert_eq!(window(&asked("vllm", "gpt-4o", vec![], "")), 128_000);
+    assert_eq!(window(&asked("vllm", "olmo3", vec![], "")), 131_072);
     let patches = "[capabilities.qwen]\ncontext_window = 2048\n[capabilities.'-4b']\ncontext_window = 4096\n\
                    [capabilities.other]\ncontext_window = 1024";
     assert_eq!(window(&asked("vllm", "Qwen3-4B", vec![], patches)), 4096);
@@ -207,7 +211,9 @@ fn a_window_in_doubt_is_asked_for_once_the_server_has_spoken() {
         let replies = [
             vec![call("ls", json!({}))],
             refused,
-            vec![call("read_file", json!({"path": "a"})), finish("done")],
+            // The list arrives while this reply is awaited.
+            vec![call("read_file", json!({"path": "a"})).after(Duration::from_secs(1))],
+            vec![finish("done")],
         ];
         let replies = Mutex::new(replies.concat().into_iter());
         let server = Server::serve(move |request| match &*request.method {

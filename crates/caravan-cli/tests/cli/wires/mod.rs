@@ -1,7 +1,10 @@
 //! Every provider's wire, through the binary.
 
+mod classes;
 mod concessions;
 mod discovery;
+mod endings;
+mod llama_server;
 mod loose_replies;
 mod network;
 #[cfg(feature = "embedded")]
@@ -9,6 +12,7 @@ mod ollama_live;
 mod script;
 mod staying_up;
 mod suite;
+mod thought;
 
 use std::sync::Mutex;
 use std::{env, fs};
@@ -173,6 +177,67 @@ impl Wire {
 
 fn is_streamed(request: &Received) -> bool {
     request.json()["stream"] == true || request.path.contains(":stream")
+}
+
+/// A server with these pages, whatever their queries, that answers other POSTs with `replies`.
+fn with_pages(
+    pages: impl IntoIterator<Item = (&'static str, Value)>,
+    replies: impl IntoIterator<Item = Response>,
+) -> Server {
+    let pages: Vec<_> = pages.into_iter().collect();
+    let replies = Mutex::new(replies.into_iter().collect::<Vec<_>>().into_iter());
+    Server::serve(move |request| {
+        match pages.iter().find(|(path, _)| request.path.split('?').next() == Some(path)) {
+            Some((_, page)) => Response::json(200, page),
+            None if request.method == "POST" => replies
+                .lock()
+                .unwrap()
+                .next()
+                .unwrap_or_else(|| refusal(400, "the script has ended")),
+            None => Response::new(404, "text/plain", "not found"),
+        }
+    })
+}
+
+fn refusal(status: u16, message: &str) -> Response {
+    Response::json(status, &json!({"error": {"message": message}}))
+}
+
+/// Ollama's pages for a model with this many parameters and these capabilities.
+fn ollama_pages(parameters: u64, capabilities: &[&str]) -> [(&'static str, Value); 2] {
+    let info = json!({
+        "general.architecture": "qwen3",
+        "general.parameter_count": parameters,
+        "qwen3.context_length": 40_960,
+    });
+    [
+        ("/api/ps", json!({"models": []})),
+        ("/api/show", json!({"model_info": info, "capabilities": capabilities})),
+    ]
+}
+
+/// A stream of chat completion chunks, with one for each of `deltas`.
+fn chunks(deltas: impl IntoIterator<Item = Value>, reason: &str) -> Response {
+    let chunks = deltas.into_iter().map(|delta| json!({"choices": [{"delta": delta}]}));
+    Response::events(chunks.chain([json!({"choices": [{"delta": {}, "finish_reason": reason}]})]))
+}
+
+/// `text` as deltas of `field`, of three characters each.
+fn dribbled(field: &str, text: &str) -> Vec<Value> {
+    let letters: Vec<_> = text.chars().collect();
+    letters.chunks(3).map(|piece| json!({field: String::from_iter(piece)})).collect()
+}
+
+/// A user of `model` from `provider`, whose address is that of `server`.
+fn user_of(provider: &'static str, model: &'static str, server: &Server) -> Home {
+    Wire { provider, model, ..Wire::of(Dialect::Chat) }.home(server)
+}
+
+/// The text that a run with `--events` streamed.
+fn streamed_text(ran: &Ran) -> String {
+    let events = ran.stdout.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
+    let deltas = events.filter(|event| event["event"] == "text_delta");
+    deltas.map(|event| event["text"].as_str().unwrap().to_owned()).collect()
 }
 
 /// Runs `check` on every wire. A failure's output ends with the one at fault.

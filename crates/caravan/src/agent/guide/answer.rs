@@ -31,7 +31,7 @@ pub(in crate::agent) enum Verdict {
 }
 
 impl Guide {
-    /// `history` ends with the call that gives `answer`.
+    /// `history` ends with the reply that gives `answer`.
     pub(in crate::agent) async fn weigh(
         &mut self,
         answer: &str,

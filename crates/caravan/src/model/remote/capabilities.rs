@@ -1,4 +1,4 @@
-//! What is known of a model from its name alone. A server's own word outranks the built-in rows.
+//! What goes by a model's name: the user's corrections, and the few facts that no server can be asked for.
 
 use crate::model::{Prices, ToolCalling};
 
@@ -38,37 +38,26 @@ pub enum Cache {
     Explicit,
 }
 
-/// Patterns, window, tool calling, streamed calls, cache. The first match counts.
-#[rustfmt::skip]
-const BUILT_IN: &[(&[&str], usize, ToolCalling, bool, Cache)] = {
-    use ToolCalling::{Flaky, Native};
-    &[
-        (&["claude-opus-4-0", "claude-opus-4-1", "claude-opus-4-2025", "claude-opus-4-5"], 200_000, Native, true, Cache::Explicit),
-        (&["claude-fable-5", "claude-mythos", "claude-opus-5", "claude-sonnet-5", "claude-opus-4", "claude-sonnet-4"], 1_000_000, Native, true, Cache::Explicit),
-        (&["claude"], 200_000, Native, true, Cache::Explicit),
-        (&["gpt-oss"], 128_000, Native, true, Cache::None),
-        (&["gpt-5"], 400_000, Native, true, Cache::Automatic),
-        (&["gpt-", "o3", "o4-mini", "deepseek"], 128_000, Native, true, Cache::Automatic),
-        (&["gemini"], 1_000_000, Native, true, Cache::Automatic),
-        (&["grok"], 131_072, Native, true, Cache::None),
-        (&["mistral-large", "mistral-small", "llama-3.3-70b", "llama-3.1-70b", "llama-3.1-405b"], 128_000, Native, true, Cache::None),
-        (&["llama3.2:1b", "llama3.2:3b", "llama-3.2-1b", "llama-3.2-3b"], 8192, Flaky, false, Cache::None),
-        (&["llama3.2", "llama3.1:8b", "llama-3.1-8b"], 16_384, Flaky, false, Cache::None),
-        (&["qwen3:4b", "qwen3-4b"], 32_768, Flaky, false, Cache::None),
-        (&["qwen3", "qwen2.5"], 32_768, Native, false, Cache::None),
-    ]
-};
+/// The windows of OpenAI's models, which neither its list nor its errors give. The first match counts.
+const WINDOWS: &[(&[&str], usize)] = &[
+    (&["gpt-4o"], 128_000),
+    (&["o3", "o4-mini"], 200_000),
+    (&["gpt-5.4-mini", "gpt-5.4-nano"], 272_000),
+    (&["gpt-4.1", "gpt-5.4", "gpt-5.5", "gpt-5.6", "gpt-6"], 922_000),
+    (&["gpt-5"], 272_000),
+];
+const STREAMS_CALLS: &[&str] = &["claude", "gpt-", "o3", "o4-mini"];
+const CACHES_ON_REQUEST: &[&str] = &["claude"];
 
 impl Capabilities {
     pub(super) fn built_in(model: &str) -> Self {
-        let row = BUILT_IN.iter().find(|row| row.0.iter().any(|pattern| matches(model, pattern)));
-        row.map_or_else(Self::default, |&(_, window, tool_calling, streamed, cache)| Self {
-            context_window: Some(window),
-            tool_calling: Some(tool_calling),
-            streaming_tool_calls: Some(streamed),
-            cache: Some(cache),
+        let is_among = |patterns: &[&str]| patterns.iter().any(|pattern| matches(model, pattern));
+        Self {
+            context_window: WINDOWS.iter().find(|row| is_among(row.0)).map(|row| row.1),
+            streaming_tool_calls: is_among(STREAMS_CALLS).then_some(true),
+            cache: is_among(CACHES_ON_REQUEST).then_some(Cache::Explicit),
             ..Self::default()
-        })
+        }
     }
 
     /// Every patch whose pattern is in the model's name, laid on in order.

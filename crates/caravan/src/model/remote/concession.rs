@@ -98,6 +98,8 @@ impl Concession {
             (Cause::Overflow, Some(_)) => named.filter(|&it| it == Self::Cap).collect(),
             // Text-only servers often say no more than that `content` must be a string.
             (Cause::Refused, Some(400 | 415 | 422)) => named.chain([Self::Pictures]).collect(),
+            // Some servers take tools, but not in a stream.
+            (Cause::NoTools, _) => named.filter(|&it| it == Self::Streaming).collect(),
             (_, Some(406 | 501)) => named.chain([Self::Streaming]).collect(),
             (Cause::Refused, Some(404)) => named.filter(|&it| it == Self::Pictures).collect(),
             (Cause::Down, Some(500)) if FINAL.iter().any(|word| words.contains(word)) => {

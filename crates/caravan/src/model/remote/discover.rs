@@ -7,20 +7,23 @@ use reqwest::Url;
 use reqwest::header::HeaderMap;
 use serde_json::{Value, json};
 
-use super::fault::Fault;
+use super::fault::{Cause, Fault};
 use super::registry::{Api, Probe, SERVED};
 use super::wire::items;
 use super::{Endpoint, http};
-use crate::model::{ModelError, ToolCalling};
+use crate::model::{Class, ModelError, ToolCalling};
 
 const LIST_TIMEOUT: Duration = Duration::from_secs(15);
 const MAX_PAGES: usize = 50;
-/// After this the table's guess is used instead.
+/// After this we go on with what is assumed.
 const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
 /// What Ollama is asked for. Its own default is mostly 4096, which a task soon fills.
-const OLLAMA_WINDOW: usize = 16_384;
-/// From about this size, a model whose template has tools calls them reliably.
-const RELIABLE_PARAMETERS: u64 = 7_000_000_000;
+pub(super) const OLLAMA_WINDOW: usize = 16_384;
+/// How many of a server's models an error names.
+const MAX_SUGGESTED: usize = 8;
+/// The words of a 400 that say that there is no such model.
+const NO_SUCH_MODEL: &[&str] =
+    &["not found", "not exist", "invalid model", "valid model", "decommissioned", "deprecated"];
 
 /// Where model lists keep the window that is served, as opposed to the one that was trained.
 const WINDOW_FIELDS: &[&str] = &[
@@ -45,6 +48,19 @@ pub(super) struct Served {
     pub(super) usual_window: Option<usize>,
     pub(super) tool_calling: Option<ToolCalling>,
     pub(super) constrains: bool,
+    pub(super) parameters: Option<u64>,
+    pub(super) thinks: bool,
+}
+
+impl Served {
+    /// Takes in a `later` answer. It may correct the window; of the rest it only fills what was unknown.
+    pub(super) fn update(&mut self, later: Self) {
+        self.window = later.window.or(self.window);
+        self.usual_window = self.usual_window.or(later.usual_window);
+        self.tool_calling = self.tool_calling.or(later.tool_calling);
+        self.parameters = self.parameters.or(later.parameters);
+        self.thinks |= later.thinks;
+    }
 }
 
 impl Endpoint {
@@ -57,11 +73,36 @@ impl Endpoint {
         }
     }
 
-    async fn list(&self, headers: &HeaderMap) -> Result<Vec<Value>, Fault> {
-        let mut first = self.at(if self.api == Api::Ollama { "api/tags" } else { "models" });
-        if let Some(path) = self.quirks.catalog.filter(|_| self.hosted) {
-            first.set_path(path);
+    /// As [`Self::explain`]. If the server has no such `model`, the error names some that it has.
+    pub(super) async fn explain_for(&self, model: &str, fault: &Fault) -> ModelError {
+        let (error, text) = (self.explain(fault), fault.text.to_lowercase());
+        let may_lack = match (fault.cause, fault.status) {
+            (Cause::Refused, Some(404 | 410)) => true,
+            (Cause::Refused, Some(400)) => {
+                text.contains("model") && NO_SUCH_MODEL.iter().any(|words| text.contains(words))
+            }
+            _ => false,
+        };
+        if !may_lack {
+            return error;
         }
+        let listed = tokio::time::timeout(PROBE_TIMEOUT, self.models()).await;
+        let Ok(Ok(Some(mut listed))) = listed else { return error };
+        if listed.is_empty() || listed.iter().any(|name| is_named(name, model)) {
+            return error;
+        }
+        let shared =
+            |name: &str| name.bytes().zip(model.bytes()).take_while(|(a, b)| a == b).count();
+        listed.sort_by_key(|name| std::cmp::Reverse(shared(name)));
+        listed.truncate(MAX_SUGGESTED);
+        let names = self.quote(&Fault::new(Cause::Refused, listed.join(", ")));
+        let advice =
+            format!("{} does not list {model}. Pass -m with one that it does: {names}", self.name);
+        ModelError::new(error.kind(), format!("{error}\n{advice}"))
+    }
+
+    async fn list(&self, headers: &HeaderMap) -> Result<Vec<Value>, Fault> {
+        let first = self.at(if self.api == Api::Ollama { "api/tags" } else { "models" });
         let (mut models, mut seen, mut url) = (Vec::new(), HashSet::new(), first.clone());
         for _ in 0..MAX_PAGES {
             let page = self.fetch(url, headers, None).await?;
@@ -104,8 +145,12 @@ impl Endpoint {
         let mut served = Served::default();
         let asking = async {
             match self.quirks.probe {
-                Probe::ModelList => self.ask_list(model, &headers, &mut served).await.map(drop),
-                Probe::LlamaCpp => self.ask_llama_cpp(model, &headers, &mut served).await,
+                probe @ (Probe::ModelList | Probe::LlamaCpp) => {
+                    let entry = self.ask_list(model, &headers, &mut served).await;
+                    let is_llama_cpp = entry.is_some_and(|entry| entry["owned_by"] == "llamacpp");
+                    (is_llama_cpp || probe == Probe::LlamaCpp).then_some(())?;
+                    self.ask_llama_cpp(model, &headers, &mut served).await
+                }
                 Probe::LmStudio => self.ask_lm_studio(model, &headers, &mut served).await,
                 Probe::Ollama => self.ask_ollama(model, &headers, &mut served).await,
             }
@@ -124,9 +169,18 @@ impl Endpoint {
         let named = models.iter().find(|entry| name_of(entry) == Some(model));
         // llama.cpp answers to any name.
         let only = models.first().filter(|it| models.len() == 1 && it["owned_by"] == "llamacpp");
-        let entry = named.or(only).or(models.first().filter(|_| model == SERVED))?;
+        // Its router lists the models that it could load, too.
+        let loaded = models.iter().find(|entry| entry["status"]["value"] == "loaded");
+        let entry = named.or(only).or(loaded.or(models.first()).filter(|_| model == SERVED))?;
         served.name = name_of(entry).filter(|_| model == SERVED).map(str::to_owned);
-        served.window = WINDOW_FIELDS.iter().find_map(|field| tokens(entry.pointer(field)?));
+        served.window = match entry["owned_by"].as_str() {
+            // The router's `context_length` is the window that the model was trained with.
+            Some("llamacpp") => tokens(&entry["meta"]["n_ctx"]),
+            _ => WINDOW_FIELDS.iter().find_map(|field| tokens(entry.pointer(field)?)),
+        };
+        // vLLM serves a model under any name, and gives its path as `root`.
+        served.parameters =
+            entry["meta"]["n_params"].as_u64().or_else(|| size_named(&entry["root"]));
         served.constrains = entry["owned_by"] == "llamacpp" || entry["owned_by"] == "vllm";
         Some(entry.clone())
     }
@@ -137,11 +191,22 @@ impl Endpoint {
         headers: &HeaderMap,
         served: &mut Served,
     ) -> Option<()> {
-        let entry = self.ask_list(model, headers, served).await.unwrap_or_default();
-        let props = self.fetch(self.beside("props"), headers, None).await.ok()?;
+        // A router needs the name, and would load the model just to answer. Others ignore both.
+        let mut url = self.beside("props");
+        let name = served.name.as_deref().unwrap_or(model);
+        url.query_pairs_mut().append_pair("model", name).append_pair("autoload", "false");
+        let props = self.fetch(url, headers, None).await.ok()?;
         served.window = tokens(&props["default_generation_settings"]["n_ctx"]).or(served.window);
-        let has_tools = props["chat_template_caps"]["supports_tool_calls"].as_bool()?;
-        served.tool_calling = tool_calling(has_tools, &entry["meta"]["n_params"]);
+        let template = props["chat_template"].as_str().unwrap_or_default();
+        served.thinks = template.contains("enable_thinking") || template.contains("<think>");
+        let takes = |what: &str| props["chat_template_caps"][what].as_bool();
+        served.tool_calling = Some(match takes("supports_tool_calls")? {
+            true => ToolCalling::Native,
+            false if takes("supports_tools") != Some(false) && template.contains("<tool_call>") => {
+                ToolCalling::Tagged
+            }
+            false => ToolCalling::Text,
+        });
         Some(())
     }
 
@@ -154,21 +219,29 @@ impl Endpoint {
         let mut loaded = Vec::new();
         if let Ok(list) = self.fetch(self.beside("api/v1/models"), headers, None).await {
             let models = items(&list["models"]).iter().filter(|it| it["type"] != "embedding");
-            let instances = models.flat_map(|model| items(&model["loaded_instances"]));
-            loaded.extend(
-                instances.map(|it| (it["id"].clone(), tokens(&it["config"]["context_length"]))),
-            );
+            for model in models {
+                let size = size_named(&model["params_string"]);
+                let instances = items(&model["loaded_instances"]).iter();
+                loaded.extend(
+                    instances.map(|it| {
+                        (it["id"].clone(), tokens(&it["config"]["context_length"]), size)
+                    }),
+                );
+            }
         }
         if loaded.is_empty() {
             let list = self.fetch(self.beside("api/v0/models"), headers, None).await.ok()?;
             let models = items(&list["data"]).iter().filter(|it| it["type"] != "embeddings");
-            loaded
-                .extend(models.map(|it| (it["id"].clone(), tokens(&it["loaded_context_length"]))));
+            loaded.extend(
+                models.map(|it| (it["id"].clone(), tokens(&it["loaded_context_length"]), None)),
+            );
         }
         let is_it = |id: &Value| model == SERVED || id == model;
-        let (id, window) = loaded.iter().find(|(id, window)| window.is_some() && is_it(id))?;
+        let (id, window, size) =
+            loaded.iter().find(|(id, window, _)| window.is_some() && is_it(id))?;
         served.name = id.as_str().filter(|_| model == SERVED).map(str::to_owned);
         served.window = *window;
+        served.parameters = *size;
         Some(())
     }
 
@@ -179,7 +252,7 @@ impl Endpoint {
         served: &mut Served,
     ) -> Option<()> {
         let running = self.fetch(self.beside("api/ps"), headers, None).await.ok()?;
-        let is_it = |name: &str| name == model || name.strip_suffix(":latest") == Some(model);
+        let is_it = |name: &str| is_named(name, model);
         let loaded = items(&running["models"]).iter().find(|it| name_of(it).is_some_and(is_it));
         let loaded = loaded.and_then(|entry| tokens(&entry["context_length"]));
         if self.api != Api::Ollama {
@@ -196,9 +269,17 @@ impl Endpoint {
         served.window = tokens(&info[format!("{family}.context_length")]);
         let mut parameters = shown["parameters"].as_str().unwrap_or_default().lines();
         let own = parameters.find_map(|line| line.strip_prefix("num_ctx")?.trim().parse().ok());
-        served.usual_window = loaded.or(own.filter(|&own| own > 0)).or(Some(OLLAMA_WINDOW));
-        let has_tools = shown["capabilities"].as_array()?.iter().any(|it| it == "tools");
-        served.tool_calling = tool_calling(has_tools, &info["general.parameter_count"]);
+        // A model in Ollama's cloud takes none of this machine's memory.
+        let remote =
+            served.window.filter(|_| shown["remote_host"].is_string() || model.ends_with("cloud"));
+        served.usual_window =
+            loaded.or(own.filter(|&own| own > 0)).or(remote).or(Some(OLLAMA_WINDOW));
+        served.parameters = info["general.parameter_count"].as_u64();
+        let capabilities = shown["capabilities"].as_array()?;
+        let can = |what: &str| capabilities.iter().any(|it| it == what);
+        served.thinks = can("thinking");
+        served.tool_calling =
+            Some(if can("tools") { ToolCalling::Native } else { ToolCalling::Text });
         Some(())
     }
 }
@@ -212,10 +293,15 @@ fn tokens(count: &Value) -> Option<usize> {
     count.as_u64().filter(|count| (1..1 << 31).contains(count)).map(|count| count as usize)
 }
 
-fn tool_calling(has_tools: bool, parameters: &Value) -> Option<ToolCalling> {
-    match parameters.as_u64() {
-        _ if !has_tools => Some(ToolCalling::Text),
-        Some(RELIABLE_PARAMETERS..) => Some(ToolCalling::Native),
+/// Ollama adds a tag to a bare name.
+fn is_named(listed: &str, model: &str) -> bool {
+    listed == model || listed.strip_suffix(":latest") == Some(model)
+}
+
+/// The count of parameters in a text such as `7B` or `Qwen/Qwen3-4B`.
+fn size_named(text: &Value) -> Option<u64> {
+    match Class::of(text.as_str()?, None) {
+        Class::Named(count) => Some(count),
         _ => None,
     }
 }

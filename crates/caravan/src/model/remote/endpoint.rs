@@ -11,6 +11,7 @@ use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue, LOCATION
 use reqwest::{Client, Url};
 use serde_json::Value;
 
+use super::discover::OLLAMA_WINDOW;
 use super::fault::{Cause, Fault};
 use super::http::{self, Body, Tls};
 use super::registry::{Api, DEEPSEEK, OLLAMA, PLAIN, Provider, Quirks};
@@ -19,6 +20,11 @@ use crate::model::{ModelError, ModelErrorKind};
 
 /// Bytes of a server's words that an error quotes.
 const MAX_QUOTE: usize = 600;
+
+/// The windows that are assumed until a server tells its own. A cloud provider refuses a prompt
+/// that is too long, where a gateway may cut it, so there the guess can be as large as the largest models.
+const CLOUD_WINDOW: usize = 1_000_000;
+const OWN_SERVER_WINDOW: usize = 131_072;
 
 /// Supplies a provider's key. A `String` is one that never changes.
 #[async_trait]
@@ -49,6 +55,7 @@ pub struct Endpoint {
     pub(super) hosted: bool,
     /// Whether its window is asked for before the first request.
     pub(super) probed: bool,
+    pub(super) assumed_window: usize,
     pub(super) timeout: Option<Duration>,
     pub(super) tls: Tls,
     url: Url,
@@ -74,6 +81,9 @@ impl Endpoint {
         let at_home = home.and_then(|home| Url::parse(home).ok()).is_some_and(|home| {
             home.origin() == url.origin() && (url.path() == home.path() || url.path() == "/")
         });
+        if let Some(closure) = known.and_then(|row| row.closure).filter(|_| at_home) {
+            return Err(config(format!("{closure}: `caravan providers` lists the others")));
+        }
         let row = known.filter(|row| at_home || !row.generic_elsewhere);
         let api = api.or(row.map(|row| row.api)).unwrap_or_default();
         let quirks = match api {
@@ -97,6 +107,11 @@ impl Endpoint {
             quirks,
             hosted: at_home && row.is_some_and(|row| !row.local),
             probed: api == Api::Ollama || known.is_none_or(|row| row.local),
+            assumed_window: match row {
+                _ if quirks.drops_history => OLLAMA_WINDOW,
+                Some(row) if !row.local => CLOUD_WINDOW,
+                _ => OWN_SERVER_WINDOW,
+            },
             timeout: None,
             tls: Tls::default(),
             url,
@@ -286,7 +301,7 @@ impl Endpoint {
                 ModelErrorKind::Failed,
                 "Check the model's name with `caravan models`, and that base_url is the API's",
             ),
-            Cause::Refused | Cause::Malformed => (ModelErrorKind::Failed, ""),
+            Cause::Refused | Cause::NoTools | Cause::Malformed => (ModelErrorKind::Failed, ""),
         };
         let said = format!("{} at {}: {}", self.name, self.address(), self.quote(fault));
         let message = match way_out {

@@ -11,8 +11,9 @@ use serde_json::Value;
 use super::concession::{Concession, Concessions};
 use super::fault::{Cause, Fault};
 use super::http::{self, Body};
+use super::profile::Profile;
 use super::wire::{self, Draft, Prompt, Wire};
-use super::{Api, Cache, Endpoint, Profile, Remote};
+use super::{Api, Cache, Endpoint, Remote, thought};
 use crate::message::{EventKind, Events, Level};
 use crate::model::{ModelError, Reply, Request};
 
@@ -26,14 +27,16 @@ struct Patience {
     within_stream: Duration,
     /// While it writes something that it sends in one piece.
     unheard: Duration,
+    /// While it sends nothing but signs of life, as some do through a queue or a hidden thought.
+    stalled: Duration,
 }
 
 impl Patience {
     fn of(endpoint: &Endpoint) -> Self {
-        let usual = if endpoint.hosted { [120, 120, 600] } else { [1800, 120, 1800] };
-        let [before_stream, within_stream, unheard] =
+        let usual = if endpoint.hosted { [120, 120, 600, 1800] } else { [1800, 120, 1800, 1800] };
+        let [before_stream, within_stream, unheard, stalled] =
             usual.map(|seconds| endpoint.timeout.unwrap_or(Duration::from_secs(seconds)));
-        Self { before_stream, within_stream, unheard }
+        Self { before_stream, within_stream, unheard, stalled }
     }
 }
 
@@ -101,8 +104,10 @@ impl Remote {
             }
 
             retries += 1;
-            let wait = self.retry.wait(&fault, retries, self.base_delay);
-            let wait = wait.ok_or_else(|| endpoint.explain(&fault))?;
+            let Some(wait) = self.retry.wait(&fault, retries, self.base_delay) else {
+                self.learn_from_fault(&fault, tokens).await;
+                return Err(endpoint.explain_for(&profile.name, &fault).await);
+            };
             if fault.cause == Cause::RateLimit {
                 self.pacer.hold(wait);
             }
@@ -117,6 +122,11 @@ impl Remote {
         }
     }
 
+    /// The cap on a reply and its thought together.
+    pub(super) fn cap(&self, profile: &Profile, request: &Request) -> Option<u32> {
+        thought::cap(profile, request).into_iter().chain(self.max_output_tokens).min()
+    }
+
     fn prompt<'a>(
         &'a self,
         profile: &'a Profile,
@@ -127,7 +137,7 @@ impl Remote {
         // With no room by our guess, the server's count decides whether the prompt fits.
         let room = profile.window.checked_sub(tokens).map_or(usize::MAX, |room| room.max(MIN_CAP));
         let room = u32::try_from(room).unwrap_or(u32::MAX);
-        let cap = request.options.max_tokens.into_iter().chain(self.max_output_tokens).min();
+        let cap = self.cap(profile, request);
         Prompt {
             request,
             model: &profile.name,
@@ -161,9 +171,12 @@ impl Remote {
 
         let (url, json) = (wire.url(endpoint, prompt), wire.body(prompt));
         let mut body = endpoint.send(url, headers, Some(&json), first).await?;
+        body.stall = patience.stalled;
         let quiet = Events::default();
         let mut draft = Draft::new(if prompt.stream { events } else { &quiet });
-        match read(wire, prompt, &mut body, later, &mut draft).await {
+        draft.answer_cap = thought::answer_cap(profile, prompt.request);
+        let outcome = read(wire, prompt, &mut body, later, &mut draft).await;
+        match outcome.and_then(|()| draft.check_ending()) {
             Ok(()) => Ok(draft.into_reply(&prompt.author)),
             Err(fault) => {
                 draft.withdraw();
@@ -187,7 +200,7 @@ async fn read(
     // A stream that was cut within its first field's name is a stream too.
     let is_field = |field: &&str| first.starts_with(field) || field.starts_with(first);
     if !is_json && !["data:", "event:", "id:", "retry:", ":"].iter().any(is_field) {
-        return Err(Fault::malformed(format_args!("it is not JSON; is base_url right? {first}")));
+        return Err(body.not_json().await);
     }
     if is_json && !(prompt.stream && wire.streams_lines()) {
         return wire.whole(&checked(&body.rest().await?)?, draft);
@@ -206,7 +219,11 @@ async fn read(
             return if draft.has_begun() || draft.has_stopped() { Ok(()) } else { Err(empty()) };
         }
         match checked(&data) {
-            Ok(event) => wire.event(&event, draft)?,
+            Ok(event) => {
+                let written = draft.answer_bytes();
+                wire.event(&event, draft)?;
+                draft.enforce_cap(written);
+            }
             Err(_) if draft.has_stopped() && http::parse(&data).is_err() => break,
             Err(_) if "[DONE]".starts_with(&data) => return Err(Fault::cut()),
             Err(fault) => return Err(fault),

@@ -28,9 +28,35 @@ const OVERFLOW: &[&str] = &[
     "input is too long",
     "input token count",
     "than the context length",
-    "than the model's context length",
+    "than the models context length",
     "reduce the length of the messages",
     "too large for model with",
+];
+/// What comes just before the size of the window in an overflow, the surest first.
+const BEFORE_WINDOW: &[&str] = &[
+    "model with ",
+    "context length",
+    "context size",
+    "context window",
+    "model length",
+    "prompt length",
+    "tokens allowed",
+    "limit is",
+    " > ",
+];
+const NO_TOOLS: &[&str] = &[
+    "tool choice requires",
+    "requires --jinja",
+    "not support tool",
+    "not support function",
+    "that support tool use",
+    "tools is not supported",
+    "tools are not supported",
+    "tool use is not supported",
+    "calling is not supported",
+    "calling is not enabled",
+    "unsupported parameter: tools",
+    "argument supplied: tools",
 ];
 
 /// The statuses that errors inside a 200 stand for. Any other counts as 500.
@@ -54,6 +80,8 @@ pub(super) enum Cause {
     Closed,
     Auth,
     Overflow,
+    /// The server takes no tools for this model.
+    NoTools,
     /// The request was understood and refused.
     Refused,
     /// The reply is not what the API promises.
@@ -109,6 +137,18 @@ impl Fault {
         Self { cause, text, status: Some(status), wait: wait.or_else(loading) }
     }
 
+    /// The window that an overflow names.
+    pub(super) fn stated_window(&self) -> Option<usize> {
+        let text = self.text.to_lowercase();
+        BEFORE_WINDOW.iter().find_map(|lead| {
+            let rest = text.split_once(lead)?.1;
+            let is_filler = |word: &&str| ["", "is", "of", "only"].contains(word);
+            let figure = rest.split([' ', '(', ')']).find(|word| !is_filler(word))?;
+            let figure = figure.replace(',', "").trim_end_matches('.').parse().ok()?;
+            (512..1 << 31).contains(&figure).then_some(figure)
+        })
+    }
+
     /// An `error` value inside a 200.
     pub(super) fn reported(error: &Value) -> Self {
         let whole = error.to_string();
@@ -124,6 +164,7 @@ impl Fault {
 }
 
 fn cause(status: u16, body: &str) -> Cause {
+    let body = body.replace(['`', '\'', '"', '\\'], "");
     let says = |phrases: &[&str]| phrases.iter().any(|phrase| body.contains(phrase));
     match status {
         401 => Cause::Auth,
@@ -134,6 +175,7 @@ fn cause(status: u16, body: &str) -> Cause {
         413 if says(RATE_LIMIT) => Cause::Closed,
         _ if says(RATE_LIMIT) => Cause::RateLimit,
         _ if says(OVERFLOW) => Cause::Overflow,
+        _ if says(NO_TOOLS) => Cause::NoTools,
         403 => Cause::Auth,
         _ if says(BAD_KEY) => Cause::Auth,
         408 | 409 => Cause::Busy,
@@ -155,4 +197,40 @@ fn message(error: &Value) -> Option<String> {
 fn retry_delay(error: &Value) -> Option<Duration> {
     let delay = error["details"].as_array()?.iter().find_map(|it| it["retryDelay"].as_str())?;
     retry::parse_wait(delay, Timestamp::now())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_overflow_gives_the_window_and_no_other_figure() {
+        for (message, window) in [
+            ("maximum context length is 4096 tokens (3000 in the messages)", Some(4096)),
+            ("prompt is too long: 210000 tokens > 200000 maximum", Some(200_000)),
+            ("request (9000 tokens) exceeds the available context size (8192 tokens)", Some(8192)),
+            (
+                "The input (9000 tokens) is longer than the model's context length (8,192 tokens).",
+                Some(8192),
+            ),
+            (
+                "input token count (9000) exceeds the maximum number of tokens allowed (8192).",
+                Some(8192),
+            ),
+            ("9000 tokens, too large for model with 8192 maximum context length", Some(8192)),
+            (
+                "The prompt (length 9000) is longer than the maximum model length of 8192.",
+                Some(8192),
+            ),
+            ("Your input exceeds the context window. You sent 9000 tokens.", None),
+            ("maximum context length is 99999999999999999999999", None),
+        ] {
+            let fault = Fault::refusal(400, &HeaderMap::new(), message);
+            assert_eq!(
+                (fault.cause, fault.stated_window()),
+                (Cause::Overflow, window),
+                "{message}"
+            );
+        }
+    }
 }

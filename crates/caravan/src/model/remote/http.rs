@@ -9,9 +9,11 @@ use std::{env, io, iter};
 
 use futures_util::stream::BoxStream;
 use futures_util::{Stream, StreamExt, TryStreamExt};
+use reqwest::header::CONTENT_TYPE;
 use reqwest::redirect::Policy;
 use reqwest::{Certificate, Client, ClientBuilder, Response, StatusCode, Url};
 use serde_json::Value;
+use tokio::time::Instant;
 use tokio_util::codec::{AnyDelimiterCodec, AnyDelimiterCodecError, FramedRead};
 use tokio_util::io::StreamReader;
 
@@ -20,6 +22,8 @@ use crate::fs;
 use crate::message::json::{MAX_DEPTH, depth};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long the rest of a page is awaited, only to be quoted.
+const QUOTE_TIMEOUT: Duration = Duration::from_secs(2);
 const MAX_REDIRECTS: usize = 5;
 /// A stream spends some 250 bytes on each token.
 const MAX_REPLY_BYTES: usize = 64 << 20;
@@ -160,11 +164,20 @@ pub(super) struct Body {
     read: usize,
     /// How long the next line may take.
     pub(super) patience: Duration,
+    /// How long lines that carry nothing may go on.
+    pub(super) stall: Duration,
+    progressed: Instant,
+    content_type: Option<String>,
 }
 
 impl Body {
     pub(super) fn new(response: Response, patience: Duration) -> Self {
-        Self::of(response.bytes_stream().map_err(io::Error::other), patience)
+        let content_type = response.headers().get(CONTENT_TYPE);
+        let content_type = content_type.and_then(|it| it.to_str().ok()).map(str::to_owned);
+        Self {
+            content_type,
+            ..Self::of(response.bytes_stream().map_err(io::Error::other), patience)
+        }
     }
 
     pub(super) fn of(
@@ -173,7 +186,15 @@ impl Body {
     ) -> Self {
         let bytes = StreamReader::new(pieces);
         let codec = AnyDelimiterCodec::new_with_max_length(vec![b'\n'], vec![], MAX_DOCUMENT_BYTES);
-        Self { lines: FramedRead::new(bytes, codec).boxed(), peeked: None, read: 0, patience }
+        Self {
+            lines: FramedRead::new(bytes, codec).boxed(),
+            peeked: None,
+            read: 0,
+            patience,
+            stall: patience,
+            progressed: Instant::now(),
+            content_type: None,
+        }
     }
 
     pub(super) async fn line(&mut self) -> Result<Option<String>, Fault> {
@@ -195,7 +216,24 @@ impl Body {
             return Err(too_large(MAX_REPLY_BYTES));
         }
         let line = String::from_utf8_lossy(&line);
-        Ok(Some(line.trim_start_matches('\u{feff}').trim_end_matches('\r').to_owned()))
+        let line = line.trim_start_matches('\u{feff}').trim_end_matches('\r');
+        if !is_keep_alive(line) {
+            self.progressed = Instant::now();
+        } else if self.progressed.elapsed() > self.stall {
+            return Err(silent(self.stall));
+        }
+        Ok(Some(line.to_owned()))
+    }
+
+    /// Says what came in place of JSON. A web page is known by its title.
+    pub(super) async fn not_json(&mut self) -> Fault {
+        let first = self.peeked.clone().unwrap_or_default();
+        let page = tokio::time::timeout(QUOTE_TIMEOUT, self.rest()).await;
+        let page = page.ok().and_then(Result::ok).unwrap_or(first);
+        let title = page.split_once("<title>").and_then(|(_, rest)| rest.split_once("</title>"));
+        let quote = title.map_or(page.as_str(), |(title, _)| title);
+        let kind = self.content_type.as_deref().unwrap_or("no content type");
+        Fault::malformed(format_args!("it is not JSON ({kind}); is base_url right? {quote}"))
     }
 
     /// The next line that is not blank, which stays to be read.
@@ -231,6 +269,17 @@ impl Body {
             append(&mut text, &line)?;
         }
         Ok(text)
+    }
+}
+
+/// Whether a line only keeps the connection open: a blank, a comment, or a part of a `ping` event.
+fn is_keep_alive(line: &str) -> bool {
+    match line.split_once(':') {
+        Some(("data", data)) => {
+            matches!(data.trim(), "" | r#"{"type": "ping"}"# | r#"{"type":"ping"}"#)
+        }
+        Some((field, _)) => matches!(field, "" | "event" | "id" | "retry"),
+        None => line.trim().is_empty(),
     }
 }
 

@@ -63,21 +63,28 @@ pub struct Provider {
     pub local: bool,
     /// Its best wire.
     pub api: Api,
+    /// For a service that has closed, the words that say so. Its name is still found, since configs hold it.
+    pub closure: Option<&'static str>,
     /// Whether the name, with another URL, stands for any chat completions server.
     pub(super) generic_elsewhere: bool,
     pub(super) quirks: Quirks,
 }
 
 impl Provider {
-    /// Every row, the local ones first.
+    /// Every provider that is in service, the local ones first.
     pub fn all() -> &'static [Self] {
         REGISTRY
+    }
+
+    /// The variables that may hold a provider's key, be it in service or not.
+    pub fn key_variables() -> impl Iterator<Item = &'static str> {
+        REGISTRY.iter().chain(CLOSED).filter_map(|row| row.key_env)
     }
 
     /// The row with this name or alias, in any letter case.
     pub fn find(name: &str) -> Option<&'static Self> {
         let is_it = |known: &&str| known.eq_ignore_ascii_case(name.trim());
-        REGISTRY.iter().find(|row| is_it(&row.name) || row.aliases.iter().any(is_it))
+        REGISTRY.iter().chain(CLOSED).find(|row| is_it(&row.name) || row.aliases.iter().any(is_it))
     }
 }
 
@@ -109,8 +116,6 @@ pub(crate) struct Quirks {
     /// Whether it cuts a prompt that is too long instead of refusing it.
     pub(super) drops_history: bool,
     pub(super) probe: Probe,
-    /// Where the model list is, if not at `models` under the base URL.
-    pub(super) catalog: Option<&'static str>,
 }
 
 /// How reasoning is switched and tuned.
@@ -150,7 +155,6 @@ pub(super) const PLAIN: Quirks = Quirks {
     constrains: false,
     drops_history: false,
     probe: Probe::ModelList,
-    catalog: None,
 };
 
 pub(super) const DEEPSEEK: Quirks = Quirks { controls: Controls::DeepSeek, top_k: false, ..PLAIN };
@@ -175,6 +179,7 @@ const fn local(name: &'static str, url: &'static str, model: &'static str) -> Pr
         default_model: Some(model),
         local: true,
         api: Api::ChatCompletions,
+        closure: None,
         generic_elsewhere: false,
         quirks: PLAIN,
     }
@@ -231,7 +236,7 @@ const REGISTRY: &[Provider] = &[
         api: Api::Responses,
         generic_elsewhere: true,
         quirks: Quirks { cache_key: Some("prompt_cache_key"), ..STRICT },
-        ..cloud("openai", "https://api.openai.com/v1", "OPENAI_API_KEY", "gpt-4o-mini")
+        ..cloud("openai", "https://api.openai.com/v1", "OPENAI_API_KEY", "gpt-6-luna")
     },
     Provider {
         aliases: &["claude"],
@@ -259,17 +264,12 @@ const REGISTRY: &[Provider] = &[
         ..cloud("cerebras", "https://api.cerebras.ai/v1", "CEREBRAS_API_KEY", "gpt-oss-120b")
     },
     Provider {
-        aliases: &["github", "gh"],
-        quirks: Quirks { cap: "max_tokens", catalog: Some("/catalog/models"), ..STRICT },
-        ..cloud("github_models", "https://models.github.ai/inference", "GITHUB_TOKEN", "openai/gpt-4o-mini")
-    },
-    Provider {
         aliases: &["nim"],
-        ..cloud("nvidia", "https://integrate.api.nvidia.com/v1", "NVIDIA_API_KEY", "meta/llama-3.3-70b-instruct")
+        ..cloud("nvidia", "https://integrate.api.nvidia.com/v1", "NVIDIA_API_KEY", "nvidia/nemotron-3-super-120b-a12b")
     },
     Provider {
         quirks: Quirks { replay: Some("reasoning"), ..PLAIN },
-        ..cloud("together", "https://api.together.xyz/v1", "TOGETHER_API_KEY", "meta-llama/Llama-3.3-70B-Instruct-Turbo")
+        ..cloud("together", "https://api.together.xyz/v1", "TOGETHER_API_KEY", "zai-org/GLM-5.3-Flash")
     },
     Provider {
         api: Api::DeepSeek,
@@ -300,3 +300,9 @@ const REGISTRY: &[Provider] = &[
         ..cloud("xai", "https://api.x.ai/v1", "XAI_API_KEY", "grok-4.3")
     },
 ];
+
+const CLOSED: &[Provider] = &[Provider {
+    aliases: &["github", "gh"],
+    closure: Some("GitHub Models closed on 2026-07-30"),
+    ..cloud("github_models", "https://models.github.ai/inference", "GITHUB_TOKEN", SERVED)
+}];

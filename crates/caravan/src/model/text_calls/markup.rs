@@ -5,25 +5,36 @@
 use serde_json::{Map, Value, json};
 
 use super::parse::{Call, Found, json_calls, object};
+use super::{openers, tokens};
+use crate::message::text::opens_quotation;
 
-/// A sentence or two. More than that is an explanation.
+/// A sentence or two. After more than that, a call has to start a line.
 const MAX_PREAMBLE: usize = 400;
+/// Servers and models that drop the opening tag still leave this one.
+pub(super) const CLOSER: &str = "</tool_call>";
 
-/// The calls that end `reply`, after a short preamble that does not quote them.
+/// The calls that end `reply`, after a preamble that does not quote them.
 pub(super) fn calls(reply: &str) -> Option<Found> {
-    let starts = reply.match_indices('<').map(|(at, _)| at).take_while(|at| *at <= MAX_PREAMBLE);
-    let (start, format) =
-        starts.into_iter().find_map(|at| Some((at, Tag::open(&reply[at..])?.0.format()?)))?;
-    let (preamble, mut rest) = reply.split_at(start);
-    if preamble.contains("```") || preamble.ends_with(['`', '"', '\'']) {
-        return None;
+    let is_tag = |at: usize| Tag::open(&reply[at..]).is_some_and(|(tag, _)| tag.format().is_some());
+    let mut early = openers::brackets(reply).take_while(|at| *at <= MAX_PREAMBLE);
+    let tag = early.find(|&at| is_tag(at) && !opens_quotation(&reply[..at]));
+    let opener =
+        openers::unquoted(reply).find(|&at| at <= MAX_PREAMBLE || openers::starts_line(reply, at));
+    let (preamble, mut rest) = reply.split_at(tag.into_iter().chain(opener).min()?);
+    let preamble = preamble.trim_end().to_owned();
+    if let Some(calls) = tokens::calls(rest) {
+        return Some(Found { format: "tokens", preamble, calls });
     }
+    let format = Tag::open(rest)?.0.format()?;
     let mut calls = Vec::new();
     while !rest.is_empty() {
-        rest = block(rest, &mut calls)?.trim_start();
+        rest = block(rest, &mut calls)?.trim_start().trim_start_matches(CLOSER).trim_start();
     }
-    (!calls.is_empty()).then(|| Found { format, preamble: preamble.trim_end().to_owned(), calls })
+    (!calls.is_empty()).then_some(Found { format, preamble, calls })
 }
+
+/// Tags that hold nothing but single calls.
+const GROUPS: &[&str] = &["function_calls", "tool_calls", "minimax:tool_call", "seed:tool_call"];
 
 /// Two or more words joined by dots, such as `fs.list`.
 pub(super) fn is_dotted(name: &str) -> bool {
@@ -62,7 +73,8 @@ impl<'a> Tag<'a> {
 
     pub(super) fn format(&self) -> Option<&'static str> {
         match self.name {
-            "tool_call" | "function_call" | "function" => Some("xml"),
+            "tool_call" | "function_call" | "function" | "invoke" => Some("xml"),
+            name if GROUPS.contains(&name) => Some("xml"),
             "tool_call_invoke" => Some("invoke"),
             name if is_dotted(name) || name.starts_with("todo_") => Some("tag"),
             _ => self.dsml().map(|_| "dsml"),
@@ -101,6 +113,11 @@ pub(super) fn block<'a>(text: &'a str, calls: &mut Vec<Call>) -> Option<&'a str>
             match tag.attribute("name") {
                 Some(name) => push(name, object(body)?),
                 None if body.trim_start().starts_with("<function=") => blocks(body, calls)?,
+                None if body.contains("<arg_key>") && !body.trim_start().starts_with('{') => {
+                    // Any pair may be the last, so only the closing tag shows that none is missing.
+                    let (name, pairs) = tag.close(rest)?.0.split_once("<arg_key>")?;
+                    push(name, keys_and_values(pairs)?);
+                }
                 None => calls.extend(json_calls(body)?),
             }
             after
@@ -117,12 +134,12 @@ pub(super) fn block<'a>(text: &'a str, calls: &mut Vec<Call>) -> Option<&'a str>
             push(name, invoke_arguments(body.trim())?);
             after
         }
-        (_, Some("tool_calls" | "function_calls")) => {
+        (name, None) | (_, Some(name)) if GROUPS.contains(&name) => {
             let (body, after) = tag.close_or_end(rest);
             blocks(body, calls)?;
             after
         }
-        (_, Some("invoke")) => {
+        ("invoke", _) | (_, Some("invoke")) => {
             let (body, after) = tag.close(rest)?;
             push(tag.attribute("name")?, parameters(body)?);
             after
@@ -166,14 +183,15 @@ fn blocks(mut body: &str, calls: &mut Vec<Call>) -> Option<()> {
     while !body.trim().is_empty() {
         // Groups do not nest, which also bounds the recursion.
         Tag::open(body).filter(|(tag, _)| {
-            tag.name == "function" || matches!(tag.dsml(), Some("invoke" | "tool_call"))
+            matches!(tag.name, "function" | "invoke")
+                || matches!(tag.dsml(), Some("invoke" | "tool_call"))
         })?;
         body = block(body, calls)?;
     }
     Some(())
 }
 
-/// `<parameter=KEY>VALUE</parameter>` pairs, or DeepSeek's, which name the key in an attribute.
+/// `<parameter=KEY>VALUE</parameter>` pairs, or DeepSeek's and MiniMax's, which name the key in an attribute.
 fn parameters(mut body: &str) -> Option<Value> {
     let mut arguments = Map::new();
     while !body.trim().is_empty() {
@@ -187,13 +205,24 @@ fn parameters(mut body: &str) -> Option<Value> {
         } else {
             // The markup puts one newline on each side of a value; any others belong to it.
             let value = value.strip_prefix('\n').unwrap_or(value);
-            let key = tag.attributes.strip_prefix('=').filter(|_| tag.name == "parameter")?;
+            let key = tag.attributes.strip_prefix('=').or_else(|| tag.attribute("name"));
+            let key = key.filter(|_| tag.name == "parameter")?;
             (key.trim(), json!(value.strip_suffix('\n').unwrap_or(value)))
         };
         arguments.insert(key.to_owned(), value);
         body = after;
     }
     Some(arguments.into())
+}
+
+/// GLM's `KEY</arg_key><arg_value>VALUE</arg_value>` pairs, with `<arg_key>` between them.
+fn keys_and_values(pairs: &str) -> Option<Value> {
+    let pairs = pairs.split("<arg_key>").map(|pair| {
+        let (key, value) = pair.split_once("</arg_key>")?;
+        let value = value.trim().strip_prefix("<arg_value>")?.strip_suffix("</arg_value>")?;
+        Some((key.trim().to_owned(), json!(value)))
+    });
+    pairs.collect::<Option<Map<_, _>>>().map(Value::from)
 }
 
 fn invoke_arguments(text: &str) -> Option<Value> {

@@ -5,17 +5,22 @@
 
 mod anywhere;
 mod markup;
+mod openers;
 mod parse;
 mod render;
+mod screen;
+mod tokens;
 
 use std::sync::Arc;
 
 use async_trait::async_trait;
 
+pub(crate) use self::openers::holds_call_markup;
 pub(crate) use self::parse::unfenced;
 pub(crate) use self::render::as_text;
+use self::screen::Screen;
 use super::{Description, Model, ModelError, ModelErrorKind, Reply, Request, ToolCalling};
-use crate::message::{EventKind, Events, ToolCall};
+use crate::message::{EventKind, Events, Level, Message, ToolCall};
 
 /// How tools reach a model and its calls come back.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -29,6 +34,16 @@ pub enum CallMode {
     /// Tools are described in the prompt, and calls are read from the reply.
     Text,
     /// As `Text`, and the decoder lets nothing but a well-formed call through.
+    Constrained,
+}
+
+/// What a [`CallMode`] comes to for one model.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Route {
+    Api,
+    ApiOrText,
+    Tags,
+    Text,
     Constrained,
 }
 
@@ -52,29 +67,101 @@ impl TextCalls {
         Self { extract: |reply| anywhere::extract(reply).or_else(|| parse::extract(reply)), ..self }
     }
 
-    /// The mode to use. `Auto` stays `Auto` for native calls with text as a fallback.
-    fn mode_for(&self, model: &Description) -> Result<CallMode, ModelError> {
+    fn route(&self, model: &Description) -> Result<Route, ModelError> {
         let unsupported = |what: &str| {
             let message = format!("{model} does not support {what}: set tool_call_mode to auto");
             Err(ModelError::new(ModelErrorKind::Config, message))
         };
-        match (self.mode, model.tool_calling) {
-            (CallMode::Constrained, _) if !model.constrains => unsupported("constrained decoding"),
-            (CallMode::Native, ToolCalling::Text) => unsupported("native tool calls"),
-            (CallMode::Auto, ToolCalling::Flaky | ToolCalling::Text) if model.constrains => {
-                Ok(CallMode::Constrained)
+        Ok(match (self.mode, model.tool_calling) {
+            (CallMode::Constrained, _) if !model.constrains => {
+                return unsupported("constrained decoding");
             }
-            (CallMode::Auto, ToolCalling::Text) => Ok(CallMode::Text),
-            (mode, _) => Ok(mode),
-        }
+            (CallMode::Native, ToolCalling::Text) => return unsupported("native tool calls"),
+            (CallMode::Constrained, _) => Route::Constrained,
+            (CallMode::Auto, ToolCalling::Flaky | ToolCalling::Text) if model.constrains => {
+                Route::Constrained
+            }
+            (CallMode::Text, _) | (CallMode::Auto, ToolCalling::Text) => Route::Text,
+            (_, ToolCalling::Tagged) => Route::Tags,
+            (CallMode::Native, _) => Route::Api,
+            (CallMode::Auto, _) => Route::ApiOrText,
+        })
     }
+
+    async fn ask(
+        &self,
+        route: Route,
+        request: &Request,
+        events: &Events,
+    ) -> Result<Reply, ModelError> {
+        let screen = Screen::default();
+        let (sent, shown) = match route {
+            Route::Api | Route::ApiOrText => (None, screen.over(events)),
+            Route::Tags => (Some(render::as_tags(request)), screen.over(events)),
+            Route::Text => (Some(render::as_text(request)), events.without_text()),
+            Route::Constrained => {
+                let calls = request.next_calls.as_deref().unwrap_or(&request.tools);
+                let schema = Some(render::call_schema(calls));
+                (Some(Request { schema, ..render::as_text(request) }), events.without_text())
+            }
+        };
+        let mut reply = self.model.complete(sent.as_ref().unwrap_or(request), &shown).await?;
+        let message = &mut reply.message;
+        for call in message.calls.iter_mut().filter(|call| !offers(request, &call.name)) {
+            // Some servers leave the model's own markup in a name.
+            let name = tokens::bare_name(&call.name);
+            if offers(request, name) {
+                call.name = name.to_owned();
+            }
+        }
+        let may_read = message.calls.is_empty() && route != Route::Api;
+        let has_read = may_read && self.read_calls(route, request, message, events);
+        if !has_read && !holds_call_markup(&message.content) {
+            screen.release(events);
+        }
+        Ok(reply)
+    }
+
+    /// Moves the calls in the text of `message` to its calls, if they are all of tools on offer.
+    /// Returns whether it did.
+    fn read_calls(
+        &self,
+        route: Route,
+        request: &Request,
+        message: &mut Message,
+        events: &Events,
+    ) -> bool {
+        let text = match message.content.rfind(markup::CLOSER) {
+            // No grammar ends such a model's turn at its call, so it may go on to make up the result.
+            Some(at) if route == Route::Tags => &message.content[..at + markup::CLOSER.len()],
+            _ => &message.content,
+        };
+        let is_offered =
+            |found: &parse::Found| found.calls.iter().all(|call| offers(request, &call.name));
+        let Some(found) = (self.extract)(text).filter(is_offered) else { return false };
+        for (index, call) in found.calls.into_iter().enumerate() {
+            if matches!(route, Route::ApiOrText | Route::Text) {
+                let (name, format) = (call.name.clone(), found.format.into());
+                events.emit(EventKind::ToolCallFallback { name, format });
+            }
+            // Mistral's templates take no id but nine letters and digits.
+            let id = format!("text{:05}", request.messages.len() + index);
+            message.calls.push(ToolCall::new(id, call.name, call.arguments.to_string()));
+        }
+        message.content = found.preamble;
+        true
+    }
+}
+
+fn offers(request: &Request, name: &str) -> bool {
+    request.tools.iter().any(|tool| tool.answers_to(name))
 }
 
 #[async_trait]
 impl Model for TextCalls {
     async fn describe(&self, events: &Events) -> Result<Description, ModelError> {
         let mut model = self.model.describe(events).await?;
-        if matches!(self.mode_for(&model)?, CallMode::Text | CallMode::Constrained) {
+        if matches!(self.route(&model)?, Route::Text | Route::Constrained) {
             model.tool_calling = ToolCalling::Text;
         }
         Ok(model)
@@ -84,40 +171,20 @@ impl Model for TextCalls {
         if request.tools.is_empty() {
             return self.model.complete(request, events).await;
         }
-        let mode = self.mode_for(&self.model.describe(events).await?)?;
-        let mut reply = match mode {
-            CallMode::Native => return self.model.complete(request, events).await,
-            CallMode::Auto => self.model.complete(request, events).await?,
-            CallMode::Text => {
-                self.model.complete(&render::as_text(request), &events.without_text()).await?
+        let route = self.route(&self.model.describe(events).await?)?;
+        let error = match self.ask(route, request, events).await {
+            Err(error) if self.mode == CallMode::Auto && error.kind() == ModelErrorKind::Failed => {
+                error
             }
-            CallMode::Constrained => {
-                let schema =
-                    render::call_schema(request.next_calls.as_deref().unwrap_or(&request.tools));
-                let request = Request { schema: Some(schema), ..render::as_text(request) };
-                self.model.complete(&request, &events.without_text()).await?
-            }
+            outcome => return outcome,
         };
-        let message = &mut reply.message;
-        if !message.calls.is_empty() {
-            return Ok(reply);
+        // A server that has refused the tools is described as one that takes none.
+        let now = self.model.describe(events).await.map(|model| model.tool_calling);
+        if !matches!((route, now), (Route::ApiOrText | Route::Tags, Ok(ToolCalling::Text))) {
+            return Err(error);
         }
-        let is_tool = |name: &str| request.tools.iter().any(|tool| tool.answers_to(name));
-        if let Some(found) = (self.extract)(&message.content)
-            .filter(|found| found.calls.iter().all(|call| is_tool(&call.name)))
-        {
-            for (index, call) in found.calls.into_iter().enumerate() {
-                if mode != CallMode::Constrained {
-                    events.emit(EventKind::ToolCallFallback {
-                        name: call.name.clone(),
-                        format: found.format.into(),
-                    });
-                }
-                let id = format!("textcall_{}", request.messages.len() + index);
-                message.calls.push(ToolCall::new(id, call.name, call.arguments.to_string()));
-            }
-            message.content = found.preamble;
-        }
-        Ok(reply)
+        events.log(Level::Warn, format!("tools go in the prompt from now on, after: {error}"));
+        // No grammar forces a call here, since this request may lack a tool to answer with.
+        self.ask(Route::Text, request, events).await
     }
 }

@@ -1,7 +1,7 @@
 //! Finds the calls that a model wrote as text.
 //!
 //! A reply counts only if it *ends* with its calls. Bare or fenced JSON must be the whole reply; a
-//! model's own call markup may follow a short preamble. So a call quoted in an explanation never runs.
+//! model's own call markup may follow a preamble. So a call quoted in an explanation never runs.
 
 use serde_json::{Value, json};
 
@@ -29,7 +29,7 @@ pub(super) fn extract(reply: &str) -> Option<Found> {
         return None;
     }
     let whole = |format, calls| Found { format, preamble: String::new(), calls };
-    json_calls(reply)
+    json_calls(reply.trim_end_matches(markup::CLOSER))
         .map(|calls| whole("json", calls))
         .or_else(|| Some(whole("fenced_json", json_calls(unfenced(reply)?)?)))
         .or_else(|| Some(whole("line", vec![line_call(reply)?])))
@@ -104,6 +104,19 @@ mod tests {
             ("xml", r#"<tool_call name="ls">{"path": "a"}</tool_call>"#.to_owned()),
             ("xml", "<tool_call>\n<function=ls>\n<parameter=path>\na\n</parameter>\n</function>\n</tool_call>".to_owned()),
             ("xml", r#"<function=ls>{"path": "a"}</function>"#.to_owned()),
+            ("json", format!("{call}\n</tool_call>")),
+            ("xml", "<function=ls><parameter=path>a</parameter></function>\n</tool_call>".to_owned()),
+            ("xml", format!("{}\n```sh\nls\n```\n<tool_call>{call}</tool_call>", "A long plan. ".repeat(50))),
+            ("xml", "<tool_call>ls\n<arg_key>path</arg_key>\n<arg_value>a</arg_value>\n</tool_call>".to_owned()),
+            ("xml", r#"<minimax:tool_call><invoke name="ls"><parameter name="path">a</parameter></invoke></minimax:tool_call>"#.to_owned()),
+            ("tokens", format!("<|python_tag|>{call}")),
+            ("tokens", format!("<|tool_call|>[{call}]")),
+            ("tokens", format!("[TOOL_CALLS] [{call}]")),
+            ("tokens", r#"Looking.[TOOL_CALLS]ls[CALL_ID]a1[ARGS]{"path": "a"}"#.to_owned()),
+            ("tokens", r#"<|tool_calls_section_begin|><|tool_call_begin|>functions.ls:0<|tool_call_argument_begin|>{"path": "a"}<|tool_call_end|><|tool_calls_section_end|>"#.to_owned()),
+            ("tokens", r#"<｜tool▁calls▁begin｜><｜tool▁call▁begin｜>ls<｜tool▁sep｜>{"path": "a"}<｜tool▁call▁end｜><｜tool▁calls▁end｜>"#.to_owned()),
+            ("tokens", "<｜tool▁call▁begin｜>function<｜tool▁sep｜>ls\n```json\n{\"path\": \"a\"}\n```<｜tool▁call▁end｜>".to_owned()),
+            ("tokens", r#"<|start|>assistant<|channel|>commentary to=functions.ls <|constrain|>json<|message|>{"path": "a"}<|call|>"#.to_owned()),
             ("invoke", r#"<tool_call_invoke><tool_name>ls</tool_name><parameters>{"path": "a"}</parameters></tool_call_invoke>"#.to_owned()),
             ("invoke", r#"<tool_call_invoke> <tool_name> ls </tool_name> <parameters actual="{\"path\": \"a\"}"></parameters>"#.to_owned()),
             ("dsml", r#"<§tool_call name="ls">{"path": "a"}</§tool_call>"#.replace('§', "｜｜DSML｜｜")),
@@ -155,6 +168,9 @@ mod tests {
             r#"{"name": "bash", "arguments": {"command": "rm -rf build/o"#,
             r#"<tool_call>{"name": "bash", "arguments": {"command": "rm -rf build/o"#,
             "[]",
+            "[TOOL_CALLS]ls[ARGS]",
+            r#"[TOOL_CALLS]bash[ARGS]{"command": "rm -rf build/o"#,
+            "<tool_call>bash<arg_key>command</arg_key><arg_value>rm -rf build</arg_value>",
             r#"ls {"path": "a"}"#,
             r#"Write it as\nfs.list {"path": "a"}"#,
             "<｜DSML｜tool_calls><｜DSML｜invoke name=\"bash\"><｜DSML｜parameter name=\"command\">rm -rf build/o",
@@ -178,7 +194,7 @@ mod tests {
 
         #[test]
         fn scraps_of_markup_never_give_an_empty_batch(
-            reply in r#"(<tool_call>|</tool_call>|<function=|</function>|<parameter=|<a.b>|<todo_a>|<｜DSML｜tool_calls>|<tool_call_invoke>|>|```|é|\{"name":"a"\}|\{|\n){0,9}"#,
+            reply in r#"(<tool_call>|</tool_call>|<function=|</function>|<parameter=|<a.b>|<todo_a>|<｜DSML｜tool_calls>|<tool_call_invoke>|<arg_key>|<tool_calls>|\[TOOL_CALLS\]|\[ARGS\]|>|```|é|\{"name":"a"\}|\{|\n){0,9}"#,
         ) {
             prop_assert!(extract(&reply).is_none_or(|found| !found.calls.is_empty()));
         }

@@ -5,18 +5,47 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
+use super::markup::CLOSER;
 use crate::message::{Message, Role, ToolCall, ToolSpec};
 use crate::model::Request;
 
 /// `request` with no tools, calls or tool messages left in it.
 pub(crate) fn as_text(request: &Request) -> Request {
+    let result_text = |result: &Message| {
+        format!("{}:\n{}", if result.failed { "Error" } else { "Result" }, result.content)
+    };
+    Request {
+        system: format!("{}\n\n{}", request.system, tool_list(&request.tools)).trim_start().into(),
+        tools: Arc::default(),
+        next_calls: None,
+        ..written_out(request, call_text, result_text)
+    }
+}
+
+/// `request` with its tools, and with its calls and results in the tags that Hermes brought in.
+pub(super) fn as_tags(request: &Request) -> Request {
+    written_out(
+        request,
+        |call| format!("<tool_call>\n{}\n{CLOSER}", call_text(call)),
+        |result| {
+            let label = if result.failed { "Error: " } else { "" };
+            format!("<tool_response>\n{label}{}\n</tool_response>", result.content)
+        },
+    )
+}
+
+/// `request` with each call in its reply's text, and each result as a note.
+fn written_out(
+    request: &Request,
+    call_text: fn(&ToolCall) -> String,
+    result_text: fn(&Message) -> String,
+) -> Request {
     // A result with no text, which ends each worked example, would only cost tokens.
     let is_sent =
         |message: &&Arc<Message>| message.role != Role::Tool || !message.content.is_empty();
     let messages = request.messages.iter().filter(is_sent).map(|message| match message.role {
         Role::Tool => {
-            let label = if message.failed { "Error" } else { "Result" };
-            let text = Message::new(Role::Note, format!("{label}:\n{}", message.content));
+            let text = Message::new(Role::Note, result_text(message));
             Arc::new(Message { images: message.images.clone(), ..text })
         }
         Role::Assistant if !message.calls.is_empty() => {
@@ -31,11 +60,8 @@ pub(crate) fn as_text(request: &Request) -> Request {
         _ => message.clone(),
     });
     Request {
-        system: format!("{}\n\n{}", request.system, tool_list(&request.tools)).trim_start().into(),
         messages: messages.collect(),
-        tools: Arc::default(),
         fixed: request.messages.iter().take(request.fixed).filter(is_sent).count(),
-        next_calls: None,
         ..request.clone()
     }
 }

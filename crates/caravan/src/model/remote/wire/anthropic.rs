@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 
 use super::draft::append;
 use super::prompt::{Part, arguments, name};
+use super::schema::parameters;
 use super::{
     Draft, Prompt, Wire, effort_budget, effort_name, extend_turn, items, set, text, unexpected,
 };
@@ -38,7 +39,7 @@ impl Wire for Anthropic {
         let cap = prompt.cap.unwrap_or(usual.min(prompt.room));
         let mut body = json!({"model": prompt.model, "stream": prompt.stream, "max_tokens": cap});
         let tools = request.tools.iter().map(|tool| {
-            json!({"name": tool.name, "description": tool.description, "input_schema": tool.parameters})
+            json!({"name": tool.name, "description": tool.description, "input_schema": parameters(tool)})
         });
         set(&mut body, "tools", tools.collect::<Value>());
         // The mark on the system prompt outlives a compaction; the one on the request moves by itself.
@@ -86,7 +87,7 @@ impl Wire for Anthropic {
             }
             ("message_delta", _) => {
                 read_usage(&event["usage"], draft);
-                draft.stop = stop(&delta["stop_reason"]).or(draft.stop);
+                read_stop(&delta["stop_reason"], draft);
             }
             ("message_stop", _) => draft.close(),
             _ => {}
@@ -100,7 +101,7 @@ impl Wire for Anthropic {
         }
         items(&reply["content"]).iter().try_for_each(|block| read_block(None, block, draft))?;
         read_usage(&reply["usage"], draft);
-        draft.stop = stop(&reply["stop_reason"]);
+        read_stop(&reply["stop_reason"], draft);
         Ok(())
     }
 }
@@ -214,12 +215,14 @@ fn read_usage(told: &Value, draft: &mut Draft) {
     usage.completion_tokens = latest("output_tokens", usage.completion_tokens);
 }
 
-fn stop(reason: &Value) -> Option<Stop> {
-    Some(match reason.as_str()? {
-        "max_tokens" | "model_context_window_exceeded" => Stop::Length,
-        "refusal" => Stop::Filtered,
-        _ => Stop::Complete,
-    })
+fn read_stop(reason: &Value, draft: &mut Draft) {
+    match text(reason) {
+        "" => {}
+        "max_tokens" | "model_context_window_exceeded" => draft.stop = Some(Stop::Length),
+        "refusal" => draft.stop = Some(Stop::Filtered),
+        "end_turn" | "tool_use" | "stop_sequence" => draft.stop = Some(Stop::Complete),
+        reason => draft.stop_oddly(Stop::Complete, reason),
+    }
 }
 
 #[cfg(test)]

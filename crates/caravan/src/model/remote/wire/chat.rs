@@ -309,14 +309,15 @@ fn read_ending(chunk: &Value, draft: &mut Draft) -> Result<(), Fault> {
     if !choice["error"].is_null() {
         return Err(Fault::reported(&choice["error"]));
     }
-    draft.stop = match text(&choice["finish_reason"]) {
-        "" => draft.stop,
-        "length" | "model_length" => Some(Stop::Length),
-        "content_filter" => Some(Stop::Filtered),
+    match text(&choice["finish_reason"]) {
+        "" => {}
+        "length" | "model_length" => draft.stop = Some(Stop::Length),
+        "content_filter" => draft.stop = Some(Stop::Filtered),
+        "stop" | "tool_calls" => draft.stop = Some(Stop::Complete),
         reason @ ("error" | "abort" | "insufficient_system_resource") => {
             return Err(Fault::broken_off(reason));
         }
-        _ => Some(Stop::Complete),
-    };
+        reason => draft.stop_oddly(Stop::Complete, reason),
+    }
     Ok(())
 }

@@ -3,13 +3,24 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use crate::message::text::{opens_quotation, tail};
 use crate::message::{EventKind, Events, Message, Reasoning, ToolCall, Unit, Usage};
 use crate::model::remote::fault::Fault;
-use crate::model::{Reply, Stop};
+use crate::model::{Reply, Stop, holds_call_markup};
 
 /// Calls in one reply.
 const MAX_CALLS: usize = 512;
 const THINK: (&str, &str) = ("<think>", "</think>");
+/// More than text mostly takes, so that an answer within its cap is not cut.
+const BYTES_PER_TOKEN: usize = 5;
+
+/// The most that a reply may hold besides its thought.
+#[derive(Clone, Copy)]
+pub(crate) struct AnswerCap {
+    pub(crate) tokens: u32,
+    /// Whether text is known to be the answer, even with no thought before it.
+    pub(crate) is_thought_apart: bool,
+}
 
 /// What a model needs back to recognise its own reply. Sessions store these.
 #[derive(Debug, Serialize, Deserialize)]
@@ -29,6 +40,8 @@ enum Inline {
     Undecided,
     Thinking,
     AfterThinking,
+    /// No tag has come yet. A template may have opened the block, so that only its end will show.
+    Untagged,
     Answering,
 }
 
@@ -46,6 +59,9 @@ pub(crate) struct Draft<'a> {
     /// The wire that `kept` is for, once it holds anything worth storing.
     keeper: Option<&'static str>,
     closed: bool,
+    /// A reason for the end that the wire does not define.
+    odd_ending: Option<String>,
+    pub(crate) answer_cap: Option<AnswerCap>,
     pub(super) usage: Option<Usage>,
     pub(super) stop: Option<Stop>,
 }
@@ -63,6 +79,8 @@ impl<'a> Draft<'a> {
             kept: Vec::new(),
             keeper: None,
             closed: false,
+            odd_ending: None,
+            answer_cap: None,
             usage: None,
             stop: None,
         }
@@ -96,8 +114,11 @@ impl<'a> Draft<'a> {
                     self.held = held;
                     return;
                 }
-                None => self.inline = Inline::Answering,
+                None => self.inline = Inline::Untagged,
             }
+        }
+        if self.inline == Inline::Untagged {
+            held = self.reopen_thought(held);
         }
         let mut rest = held.as_str();
         if self.inline == Inline::Thinking {
@@ -118,6 +139,64 @@ impl<'a> Draft<'a> {
             }
         }
         self.say(rest);
+    }
+
+    /// Returns the text to read next: `more`, or all of it again if `more` shows it to have been thought.
+    fn reopen_thought(&mut self, more: String) -> String {
+        let latest = format!("{}{more}", tail(&self.text, THINK.1.len()));
+        if !latest.contains(THINK.1) {
+            return more;
+        }
+        let all = format!("{}{more}", self.text);
+        let before = all.split(THINK.1).next().unwrap_or_default();
+        // An answer or a call may speak of the tag.
+        let is_mention = before.ends_with(' ')
+            || opens_quotation(before)
+            || before.contains(THINK.0)
+            || before.trim_start().starts_with('{')
+            || holds_call_markup(before);
+        if is_mention || !self.reasoning.is_empty() || !self.calls.is_empty() {
+            self.inline = Inline::Answering;
+            return more;
+        }
+        if std::mem::take(&mut self.shown) {
+            self.events.emit(EventKind::ReplyWithdrawn);
+        }
+        self.text.clear();
+        self.kept.retain(|kept| !matches!(kept, Kept::Text { .. }));
+        self.inline = Inline::Thinking;
+        all
+    }
+
+    pub(crate) fn answer_bytes(&self) -> usize {
+        self.text.len() + self.calls.iter().map(|(_, call)| call.arguments.len()).sum::<usize>()
+    }
+
+    /// Ends an answer that had passed its cap at `written` bytes, and has gone on since.
+    pub(crate) fn enforce_cap(&mut self, written: usize) {
+        let Some(cap) = self.answer_cap else { return };
+        let is_answer = cap.is_thought_apart || !self.reasoning.is_empty();
+        let is_over = written / BYTES_PER_TOKEN > cap.tokens as usize;
+        if is_answer && is_over && self.stop.is_none() && self.answer_bytes() > written {
+            self.stop = Some(Stop::Length);
+            self.close();
+        }
+    }
+
+    /// Takes an unknown `reason` for the end to mean `stop`.
+    pub(super) fn stop_oddly(&mut self, stop: Stop, reason: &str) {
+        self.stop = Some(stop);
+        self.odd_ending = Some(reason.to_owned());
+    }
+
+    /// A reply that is empty for an unknown reason is the server's failure, not the model's.
+    pub(crate) fn check_ending(&self) -> Result<(), Fault> {
+        match &self.odd_ending {
+            Some(reason) if self.text.trim().is_empty() && self.calls.is_empty() => {
+                Err(Fault::broken_off(reason))
+            }
+            _ => Ok(()),
+        }
     }
 
     /// Tells how much of the prompt the server has read.

@@ -16,6 +16,9 @@ use crate::model::{Stop, Thinking};
 const WIRE: &str = "gemini";
 /// What Google documents for a call that another model made.
 const FOREIGN: &str = "skip_thought_signature_validator";
+/// How the finish reasons end that mean a refusal.
+const FILTERS: &[&str] =
+    &["SAFETY", "RECITATION", "LANGUAGE", "BLOCKLIST", "PROHIBITED_CONTENT", "SPII"];
 
 pub(super) struct Gemini;
 
@@ -85,11 +88,9 @@ impl Wire for Gemini {
             "" | "FINISH_REASON_UNSPECIFIED" => draft.stop,
             "STOP" => Some(Stop::Complete),
             "MAX_TOKENS" => Some(Stop::Length),
-            // Another sample mostly comes out right.
-            reason @ ("MALFORMED_FUNCTION_CALL" | "UNEXPECTED_TOOL_CALL" | "OTHER") => {
-                return Err(Fault::broken_off(reason));
-            }
-            _ => Some(Stop::Filtered),
+            reason if FILTERS.iter().any(|filter| reason.ends_with(filter)) => Some(Stop::Filtered),
+            // After a malformed reply or call, another sample mostly comes out right.
+            reason => return Err(Fault::broken_off(reason)),
         };
         Ok(())
     }

@@ -9,12 +9,13 @@ mod gemini;
 mod ollama;
 mod prompt;
 mod responses;
+mod schema;
 
 use reqwest::Url;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-pub(super) use self::draft::Draft;
+pub(super) use self::draft::{AnswerCap, Draft};
 pub(super) use self::prompt::Prompt;
 use super::fault::Fault;
 use super::{Api, Endpoint};
@@ -94,8 +95,7 @@ fn extend_turn(turns: &mut Vec<Value>, role: &str, field: &str, parts: Vec<Value
 
 /// A tool as chat completions and Ollama take it.
 fn function(tool: &ToolSpec) -> Value {
-    let function =
-        json!({"name": tool.name, "description": tool.description, "parameters": tool.parameters});
+    let function = json!({"name": tool.name, "description": tool.description, "parameters": schema::parameters(tool)});
     json!({"type": "function", "function": function})
 }
 

@@ -65,8 +65,11 @@ impl Wire for Ollama {
                 cached_tokens: count(&event["prompt_eval_cached_count"]),
                 cache_write_tokens: 0,
             });
-            let is_cut = event["done_reason"] == "length";
-            draft.stop = Some(if is_cut { Stop::Length } else { Stop::Complete });
+            match text(&event["done_reason"]) {
+                "length" => draft.stop = Some(Stop::Length),
+                "" | "stop" => draft.stop = Some(Stop::Complete),
+                reason => draft.stop_oddly(Stop::Complete, reason),
+            }
             draft.close();
         }
         Ok(())

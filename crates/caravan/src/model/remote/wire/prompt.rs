@@ -10,12 +10,14 @@ use serde_json::{Map, Value};
 use super::draft::Kept;
 use super::effort_name;
 use crate::message::text::is_portable;
-use crate::message::{Image, Message, Reasoning, ToolCall};
+use crate::message::{Image, Message, Reasoning, Role, ToolCall};
 use crate::model::remote::concession::{Concession, Concessions};
 use crate::model::remote::registry::Quirks;
 use crate::model::{Effort, Options, Request, Thinking};
 
 const NO_PICTURE: &str = "[A picture was left out here, because the server did not accept it.]";
+/// Some servers refuse a result with no text, such as the one that ends a worked example.
+const EMPTY_RESULT: &str = "Done.";
 
 pub(crate) struct Prompt<'a> {
     pub(crate) request: &'a Request,
@@ -83,7 +85,9 @@ impl<'a> Prompt<'a> {
     pub(super) fn content(&self, message: &'a Message) -> (Cow<'a, str>, Vec<&'a Image>) {
         let shown = message.images.iter().filter(|image| !self.conceded.withholds_picture(image));
         let shown: Vec<_> = shown.collect();
-        if shown.len() == message.images.len() {
+        if message.role == Role::Tool && message.content.is_empty() && message.images.is_empty() {
+            (EMPTY_RESULT.into(), shown)
+        } else if shown.len() == message.images.len() {
             (Cow::Borrowed(&message.content), shown)
         } else {
             (format!("{}\n{NO_PICTURE}", message.content).into(), shown)

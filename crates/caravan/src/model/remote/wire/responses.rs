@@ -4,6 +4,7 @@ use reqwest::Url;
 use serde_json::{Value, json};
 
 use super::prompt::{Part, name};
+use super::schema::parameters;
 use super::{Draft, Prompt, Wire, count, items, only, set, text, unexpected};
 use crate::message::{Message, Role, ToolCall, Usage};
 use crate::model::Stop;
@@ -30,7 +31,7 @@ impl Wire for Responses {
                 "type": "function",
                 "name": tool.name,
                 "description": tool.description,
-                "parameters": tool.parameters,
+                "parameters": parameters(tool),
                 "strict": false,
             })
         });
@@ -187,11 +188,12 @@ fn read_ending(response: &Value, draft: &mut Draft) -> Result<(), Fault> {
         cached_tokens: count(&usage["input_tokens_details"]["cached_tokens"]),
         cache_write_tokens: count(&usage["input_tokens_details"]["cache_write_tokens"]),
     });
-    draft.stop = Some(match text(&response["incomplete_details"]["reason"]) {
-        "content_filter" => Stop::Filtered,
-        "" if response["status"] != "incomplete" => Stop::Complete,
-        _ => Stop::Length,
-    });
+    match text(&response["incomplete_details"]["reason"]) {
+        "content_filter" => draft.stop = Some(Stop::Filtered),
+        "" if response["status"] != "incomplete" => draft.stop = Some(Stop::Complete),
+        "" | "max_output_tokens" | "max_tokens" => draft.stop = Some(Stop::Length),
+        reason => draft.stop_oddly(Stop::Length, reason),
+    }
     draft.close();
     Ok(())
 }

@@ -1,0 +1,56 @@
+//! Recognises the call markup of the well-known model families, whether or not it can be read.
+
+use crate::message::text::opens_quotation;
+
+const OPENERS: &[&str] = &[
+    "<tool_call",
+    "<function_call",
+    "<function=",
+    "<invoke name=",
+    "<tool_use>",
+    "<minimax:tool_call>",
+    "<seed:tool_call>",
+    "<start_function_call>",
+    "<TOOLCALL>",
+    "<|tool_call",
+    "<|python_tag|>",
+    "<|start|>assistant",
+    "<|channel|>commentary to=",
+    "<｜tool▁call",
+    "<｜DSML｜",
+    "<｜｜DSML｜",
+    "[TOOL_CALLS]",
+];
+
+/// Each test for a quotation reads all the text before it, so only this many are made.
+const MAX_QUOTED: usize = 64;
+
+/// The places where an opener could start.
+pub(super) fn brackets(text: &str) -> impl Iterator<Item = usize> {
+    text.match_indices(['<', '[']).map(|(at, _)| at)
+}
+
+pub(super) fn starts_with_opener(text: &str) -> bool {
+    OPENERS.iter().any(|opener| text.starts_with(opener))
+}
+
+/// Whether more text could make an opener of `text`.
+pub(super) fn may_become_opener(text: &str) -> bool {
+    OPENERS.iter().any(|opener| opener.starts_with(text))
+}
+
+/// Where the openers that are not quoted start.
+pub(super) fn unquoted(reply: &str) -> impl Iterator<Item = usize> {
+    let openers = brackets(reply).filter(|&at| starts_with_opener(&reply[at..]));
+    openers.take(MAX_QUOTED).filter(|&at| !opens_quotation(&reply[..at]))
+}
+
+pub(super) fn starts_line(reply: &str, at: usize) -> bool {
+    reply[..at].trim_end_matches(' ').chars().next_back().is_none_or(|last| last == '\n')
+}
+
+/// Whether `reply` tries to make a call. A tag that a sentence only mentions does not count.
+pub(crate) fn holds_call_markup(reply: &str) -> bool {
+    let ends_as_markup = reply.trim_end().ends_with(['>', '}', ']']);
+    unquoted(reply).any(|at| ends_as_markup || starts_line(reply, at))
+}
