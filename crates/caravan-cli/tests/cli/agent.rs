@@ -218,7 +218,7 @@ fn nudges_restate_the_task_at_half_time_and_near_the_end() {
 fn a_plain_reply_draws_one_reminder_and_the_next_ends_the_run() {
     let server = Server::script([say("Let me see."), read("a"), say("None."), say("Done.")]);
     let ran = Home::new(&server).caravan(&["agent", "Count"]).success();
-    assert_eq!(ran.says("Let me see.").says("Done.").stdout, "None.\n");
+    assert_eq!(ran.says("Let me see.").stdout, "None.\n\nDone.\n");
     let reminded: Vec<_> =
         server.requests().iter().map(|sent| last(sent).contains("finish")).collect();
     assert_eq!(reminded, [false, true, false, true]);
@@ -548,13 +548,16 @@ fn complete_never_passes_off_an_empty_or_cut_reply() {
 }
 
 #[test]
-fn a_reply_to_the_reminder_does_not_replace_the_answer() {
+fn the_answer_is_in_the_result_whether_it_came_before_the_reminder_or_after() {
     for (first, second, result) in [
-        ("42", say("Yes, done."), "42"),
-        ("42", say("As I said, it is 42."), "As I said, it is 42."),
-        ("Let me count.", say("42"), "Let me count.\n\n42"),
-        ("42", finish("Answered above."), "42\n\nAnswered above."),
-        ("42", finish("It is 42."), "It is 42."),
+        ("42", say("Yes, done."), "42\n\nYes, done."),
+        ("Let me look.", say("Paris."), "Let me look.\n\nParis."),
+        ("我看看。", say("首都是巴黎。"), "我看看。\n\n首都是巴黎。"),
+        ("Paris or Lyon?", say("Lyon"), "Paris or Lyon?\n\nLyon"),
+        ("No", say("Nothing is left to do."), "No\n\nNothing is left to do."),
+        ("7", finish("I read 17 files."), "7\n\nI read 17 files."),
+        ("42", say("42"), "42"),
+        ("42", finish("42\nThat is all."), "42\nThat is all."),
     ] {
         let server = Server::script([say(first), second]);
         let ran = Home::new(&server).caravan(&["run", "How many?"]).success();

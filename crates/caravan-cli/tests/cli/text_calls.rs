@@ -63,6 +63,27 @@ fn call_markup_that_cannot_run_is_never_the_answer() {
 }
 
 #[test]
+fn an_answer_that_quotes_markup_is_the_result_and_nothing_runs() {
+    let call = format!("<tool_call>{TOUCH}</tool_call>");
+    for answer in [
+        "<tool_call> is what Qwen opens a call with.".to_owned(),
+        "Qwen puts it between <tool_call> and </tool_call>".into(),
+        "<tool_call>是Qwen的标签。".into(),
+        r#"{"finding": "the parser skips <tool_call> tags"}"#.into(),
+        format!("The log has:\n\n    {call}"),
+        format!("The log has:\n> {call}"),
+        format!("The log has ``{call}``, see [1]"),
+        format!("The log has:\n~~~\n{call}\n~~~"),
+        format!("The page has:\n````\n```xml\n{call}\n```\n````"),
+        format!("It is in a ``` fence:\n```\n{call}\n```"),
+    ] {
+        let scene = Scene::configured("require_finish = false");
+        assert_eq!(scene.attempt(&[], [say(&answer)]).success().stdout.trim_end(), answer);
+        assert!(!scene.has("made"), "{answer}");
+    }
+}
+
+#[test]
 fn an_answer_that_speaks_of_markup_is_streamed_whole() {
     let answer = "Qwen opens a call with <tool_call> and [this] is a link.";
     let scene = Scene::configured("require_finish = false");

@@ -10,6 +10,7 @@ use super::guide::{Aid, Tools, Verdict};
 use super::repeats::{FAIL_AT, WARN_AT};
 use super::run::Run;
 use super::setup::Setup;
+use super::turn::joined;
 use crate::message::text::is_portable;
 use crate::message::{Budget, ErrorCode, EventKind, Level, Message, ToolCall};
 use crate::session::{Entry, RunState};
@@ -48,7 +49,7 @@ impl<'a> Run<'a> {
         // A model that has answered, and is then reminded to finish, seldom says it all again.
         let only_ends = matches!(&calls[..], [call] if setup.offer.ends_run(&call.name));
         let answer = self.reminded_after.take().filter(|_| only_ends).unwrap_or_default();
-        let preamble = format!("{answer}\n\n{}", reply.content.trim()).trim().to_owned();
+        let preamble = joined(&answer, reply.content.trim().to_owned());
         self.record(reply)?;
 
         let cut = if is_cut && dropped == 0 { calls.pop() } else { None };
@@ -108,11 +109,7 @@ impl<'a> Run<'a> {
         }
         let Some(Ending { summary, success }) = ending else { return Ok(None) };
         self.events.emit(EventKind::TaskFinished { summary: summary.clone() });
-        let result = if summary.contains(&preamble) || self.task.output.is_some() {
-            summary
-        } else {
-            format!("{preamble}\n\n{summary}")
-        };
+        let result = if self.task.output.is_some() { summary } else { joined(&preamble, summary) };
         if success { Ok(Some(result)) } else { Err(RunError::GaveUp(result)) }
     }
 

@@ -6,14 +6,12 @@ use super::guide::Aid;
 use super::run::Run;
 use super::setup::Setup;
 use crate::context::{Compactor, KeepRecent, Strategy};
-use crate::message::{CompactionTrigger, EventKind, Events, Level, Message, text};
+use crate::message::{CompactionTrigger, EventKind, Message, text};
 use crate::model::{Model, ModelError, ModelErrorKind, Reply, Request, Stop, holds_call_markup};
 use crate::session::Entry;
 
 const MAX_UNUSABLE_REPLIES: u32 = 3;
 const MAX_OVERFLOWS: u32 = 4;
-/// A reply to the reminder that is no longer than this, and has no figure, only confirms the last.
-const MAX_CONFIRMATION_CHARS: usize = 24;
 
 impl Run<'_> {
     /// Gives the result if this turn ended the run.
@@ -209,7 +207,7 @@ impl Run<'_> {
                 return self.note(reminder).map(|()| None);
             }
             // If this answer is sent back, the next one stands alone.
-            (_, Some(first)) => merged(std::mem::take(first), answer, &self.events),
+            (_, Some(first)) => joined(&std::mem::take(first), answer),
             (None, None) => answer,
         };
         let accepted = match config.prompt.chat {
@@ -225,17 +223,12 @@ impl Run<'_> {
     }
 }
 
-/// The answer in two plain replies, of which the `second` followed the reminder.
-fn merged(first: String, second: String, events: &Events) -> String {
-    let only_confirms = second.chars().count() <= MAX_CONFIRMATION_CHARS
-        && !second.contains(|c: char| c.is_numeric());
-    if second.contains(&first) {
-        second
-    } else if only_confirms || first.contains(&second) {
-        // It may have been more than a confirmation, so the user still gets to see it.
-        events.log(Level::Info, format!("after the reminder to finish, the model said: {second}"));
-        first
+/// Two texts of which either may hold the answer, since no length or wording tells "Paris." from "Done.".
+/// The `earlier` is left out only if the `later` repeats it as whole lines.
+pub(super) fn joined(earlier: &str, later: String) -> String {
+    if earlier.is_empty() || format!("\n{later}\n").contains(&format!("\n{earlier}\n")) {
+        later
     } else {
-        format!("{first}\n\n{second}")
+        format!("{earlier}\n\n{later}").trim_end().to_owned()
     }
 }

@@ -57,12 +57,27 @@ fn quarter_tokens(byte: u8) -> usize {
     }
 }
 
-/// Whether what follows `before` is quoted: it is in a code fence or span, or comes after a quote mark.
+/// Whether what follows `before` is quoted, by a quote mark or in any of Markdown's ways.
 pub(crate) fn opens_quotation(before: &str) -> bool {
-    let line = before.rsplit('\n').next().unwrap_or_default().replace("```", "");
-    before.matches("```").count() % 2 == 1
-        || line.matches('`').count() % 2 == 1
-        || before.ends_with(['"', '\''])
+    let line = before.rsplit('\n').next().unwrap_or_default();
+    let span_marks = line.split(|c| c != '`').filter(|run| matches!(run.len(), 1 | 2)).count();
+    before.lines().fold(None, fence_after).is_some()
+        || span_marks % 2 == 1
+        || ["    ", "\t", ">"].iter().any(|margin| line.starts_with(margin))
+        || line.ends_with(['"', '\'', '“', '‘', '«', '「'])
+}
+
+/// The marks of the code fence that is open after `line`, given those that were `open` before it.
+fn fence_after<'a>(open: Option<&'a str>, line: &'a str) -> Option<&'a str> {
+    let line = line.trim();
+    if let Some(marks) = open {
+        return open.filter(|_| !line.ends_with(marks));
+    }
+    // Models also open a fence at the end of a sentence, where only a language's name may follow.
+    let (lead, fence) = line.split_at(line.find("```").or_else(|| line.find("~~~"))?);
+    let info = fence.trim_start_matches(['`', '~']);
+    let opens = !info.contains('`') && (lead.is_empty() || !info.contains(' '));
+    opens.then(|| &fence[..fence.len() - info.len()])
 }
 
 /// Whether a shell takes `name` as that of a variable.

@@ -58,7 +58,7 @@ pub(crate) fn named(
     Ok(wrapped(settings, model))
 }
 
-/// The model in use, as far as can be told with no download and no word to a cloud provider.
+/// The model in use, as a run would find it at its start. Nothing is downloaded.
 pub(crate) async fn inspect(settings: &Settings) -> anyhow::Result<Description> {
     let target = Target::find(settings, &settings.provider)?;
     let model: Arc<dyn Model> = if target.is_embedded() {
@@ -66,8 +66,7 @@ pub(crate) async fn inspect(settings: &Settings) -> anyhow::Result<Description> 
         offline.offline = true;
         super::embedded::build(&offline, target.model())?
     } else {
-        let remote = remote(settings, &target, target.model())?;
-        Arc::new(if target.is_hosted() { remote } else { remote.ask_first() })
+        Arc::new(remote(settings, &target, target.model())?)
     };
     Ok(wrapped(settings, model).describe(&Events::default()).await?)
 }

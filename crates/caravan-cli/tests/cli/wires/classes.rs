@@ -72,6 +72,56 @@ fn a_cloud_providers_own_figure_is_taken_without_waiting_for_it() {
 }
 
 #[test]
+fn an_overflow_in_unknown_words_corrects_an_assumed_window() {
+    let run = |message: &str| {
+        let server = with_pages([], [bash("seq 3000"), refusal(400, message), finish("done")]);
+        let home = user_of("gateway", "prod-chat", &server).env("CARAVAN_PROVIDER_RETRY", "off");
+        home.caravan(&["run", "-v", "Go."])
+    };
+    for message in [
+        "Input validation error: `inputs` tokens + `max_new_tokens` must be <= 4097",
+        "Invalid request: Your request exceeded model token limit: 8192",
+        "Range of input length should be [1, 6000]",
+    ] {
+        run(message).says("is now capable (its size is unknown), a window of");
+    }
+    lacks(&run("max_tokens is too large").exits(1).stderr, "is now");
+}
+
+#[test]
+fn ollama_is_asked_for_its_window_under_any_name_since_it_cuts_a_prompt_silently() {
+    for provider in ["openai", "lab"] {
+        let is_loaded = Mutex::new(false);
+        let [_, (_, shown)] = ollama_pages(8_030_000_000, &["tools"]);
+        let server = Server::serve(move |request| {
+            let mut is_loaded = is_loaded.lock().unwrap();
+            let running = is_loaded.then(|| json!({"name": "m:latest", "context_length": 32_768}));
+            match &*request.path {
+                "/v1/models" => Response::json(200, &listing(json!({"id": "m:latest"})).1),
+                "/api/ps" => Response::json(200, &json!({"models": running.as_slice()})),
+                "/api/show" => Response::json(200, &shown),
+                _ if std::mem::replace(&mut *is_loaded, true) => finish("done"),
+                _ => bash("true"),
+            }
+        });
+        let ran = user_of(provider, "m", &server).caravan(&["run", "-v", "Go."]).success();
+        ran.says("is capable (8B parameters), an assumed window of 4096 tokens")
+            .says("is now capable (8B parameters), a window of 32768 tokens");
+    }
+}
+
+#[test]
+fn a_list_that_arrives_during_the_run_leaves_the_prompt_as_it_began() {
+    let entry = json!({"id": "mine", "context_length": 262_144, "root": "Qwen/Qwen3-4B"});
+    let replies = [bash("true"), bash("ls").after(Duration::from_secs(1)), finish("done")];
+    let server = with_pages([listing(entry)], replies);
+    let ran = user_of("openrouter", "mine", &server).caravan(&["run", "-v", "Go."]).success();
+    ran.says("a window of 262144 tokens");
+    let [first, _, last] = server.requests().try_into().unwrap();
+    assert!(last.messages().starts_with(&first.messages()) && last.tools() == first.tools());
+}
+
+#[test]
 fn a_small_model_gets_its_help_in_its_own_format() {
     for (model, parameters) in [("qwen3:0.6b", 751_632_384), ("mine", 1_777_088_000)] {
         let finishing = Turn {

@@ -161,7 +161,10 @@ fn a_server_that_tells_nothing_leaves_it_to_the_table_and_the_users_patches() {
 
 #[test]
 fn a_cloud_provider_is_asked_nothing_before_the_first_request() {
-    for wire in WIRES.iter().filter(|wire| !["ollama", "llama_cpp"].contains(&wire.provider)) {
+    let is_own_server = |wire: &Wire| {
+        matches!((wire.provider, wire.api), ("ollama" | "llama_cpp" | "openai", None))
+    };
+    for wire in WIRES.iter().filter(|wire| !is_own_server(wire)) {
         let wire = Wire { model: "unheard-of", ..*wire };
         let server = wire.serve([Step::Say(answer())]);
         wire.home(&server).caravan(&["complete", "Hi"]).success();
@@ -205,7 +208,7 @@ fn ollama_is_told_its_window_and_never_to_drop_history() {
 fn a_window_in_doubt_is_asked_for_once_the_server_has_spoken() {
     // The table knows nothing of the first model, and is wrong about the second.
     let overflow = Response::json(400, &Dialect::Chat.error(400, "prompt is too long"));
-    for (model, refusals) in [("unheard-of", 0), ("gpt-4o", 1)] {
+    for (provider, model, refusals) in [("together", "unheard-of", 0), ("openai", "gpt-4o", 1)] {
         let listed = json!({"data": [{"id": model, "context_length": 65_536}]});
         let refused = vec![overflow.clone(); refusals];
         let replies = [
@@ -220,8 +223,10 @@ fn a_window_in_doubt_is_asked_for_once_the_server_has_spoken() {
             "GET" => Response::json(200, &listed),
             _ => replies.lock().unwrap().next().unwrap(),
         });
-        let home = Home::new(&server).config("[providers.openai]\nmax_output_tokens = 9999999");
-        home.caravan(&["agent", "-m", model, "List."]).success();
+        let wire = Wire { provider, model, ..Wire::of(Dialect::Chat) };
+        let home =
+            wire.home(&server).config(&(wire.table(&server) + "max_output_tokens = 9999999"));
+        home.caravan(&["agent", "List."]).success();
 
         let cap = server.requests().last().unwrap().json()["max_tokens"].as_u64().unwrap();
         assert!((60_000..65_536).contains(&cap), "{model}: {cap}");

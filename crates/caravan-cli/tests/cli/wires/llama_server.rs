@@ -1,8 +1,8 @@
 //! `llama-server`: its router, and a template that takes tools but knows no calls, as SmolLM3's.
 
 use super::*;
-use crate::support::finish;
 use crate::support::steps::lacks;
+use crate::support::{finish, say};
 
 const PATCH: &str = r#"<tool_call>
 {"name": "patch", "arguments": {"path": "a.txt", "old": "apple", "new": "pear"}}
@@ -60,6 +60,15 @@ fn a_model_whose_calls_the_server_cannot_read_works_in_its_own_format() {
             assert_eq!(body["chat_template_kwargs"]["enable_thinking"], thinking == "on");
         }
     }
+}
+
+#[test]
+fn a_call_within_a_sentence_does_not_run() {
+    let answer = format!("Sending {} would change it.", PATCH.replace('\n', ""));
+    let server = smollm3([say(&answer)]);
+    let home = user_of("llama_cpp", "default", &server).env("CARAVAN_MODEL_CLASS", "capable");
+    assert_eq!(home.caravan(&["run", "How would I?"]).success().stdout.trim_end(), answer);
+    assert_eq!(home.read("a.txt"), "apple");
 }
 
 #[test]

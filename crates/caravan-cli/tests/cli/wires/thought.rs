@@ -57,6 +57,10 @@ fn what_comes_before_a_lone_closing_tag_is_thought_unless_the_tag_is_spoken_of()
         ("Perhaps 17?\n</think>\n\nIt ends with </think>", Some("It ends with </think>")),
         ("It ends with </think> there.", None),
         ("It ends with `</think>`.", None),
+        ("It ends with **</think>**.", None),
+        ("The closing tag (</think>) is missing.", None),
+        ("结束标签是</think>。", None),
+        ("也许是17。</think>42", Some("42")),
         ("```\nhm\n</think>\n```", None),
         (r#"{"text": "a</think>b"}"#, None),
     ] {

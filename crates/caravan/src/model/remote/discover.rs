@@ -19,6 +19,8 @@ const MAX_PAGES: usize = 50;
 const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
 /// What Ollama is asked for. Its own default is mostly 4096, which a task soon fills.
 pub(super) const OLLAMA_WINDOW: usize = 16_384;
+/// The least that Ollama gives a model by itself. It cuts a longer prompt without a word.
+const OLLAMA_DEFAULT_WINDOW: usize = 4096;
 /// How many of a server's models an error names.
 const MAX_SUGGESTED: usize = 8;
 /// The words of a 400 that say that there is no such model.
@@ -46,6 +48,8 @@ pub(super) struct Served {
     pub(super) window: Option<usize>,
     /// What to use unless the user says otherwise, where a request sets the window.
     pub(super) usual_window: Option<usize>,
+    /// What a server of its kind is likely to give, until it has loaded the model and can tell.
+    pub(super) assumed_window: Option<usize>,
     pub(super) tool_calling: Option<ToolCalling>,
     pub(super) constrains: bool,
     pub(super) parameters: Option<u64>,
@@ -57,9 +61,14 @@ impl Served {
     pub(super) fn update(&mut self, later: Self) {
         self.window = later.window.or(self.window);
         self.usual_window = self.usual_window.or(later.usual_window);
+        self.assumed_window = self.assumed_window.or(later.assumed_window);
         self.tool_calling = self.tool_calling.or(later.tool_calling);
         self.parameters = self.parameters.or(later.parameters);
         self.thinks |= later.thinks;
+    }
+
+    pub(super) fn only_window(self) -> Self {
+        Self { window: self.window, ..Self::default() }
     }
 }
 
@@ -147,9 +156,15 @@ impl Endpoint {
             match self.quirks.probe {
                 probe @ (Probe::ModelList | Probe::LlamaCpp) => {
                     let entry = self.ask_list(model, &headers, &mut served).await;
-                    let is_llama_cpp = entry.is_some_and(|entry| entry["owned_by"] == "llamacpp");
-                    (is_llama_cpp || probe == Probe::LlamaCpp).then_some(())?;
-                    self.ask_llama_cpp(model, &headers, &mut served).await
+                    let entry = entry.unwrap_or_default();
+                    if probe == Probe::LlamaCpp || entry["owned_by"] == "llamacpp" {
+                        return self.ask_llama_cpp(model, &headers, &mut served).await;
+                    }
+                    // Ollama's list gives no windows, and has a tag on every name.
+                    let may_be_ollama = !self.hosted && served.window.is_none();
+                    let name =
+                        name_of(&entry).filter(|name| may_be_ollama && name.contains(':'))?;
+                    self.ask_ollama(name, &headers, &mut served).await
                 }
                 Probe::LmStudio => self.ask_lm_studio(model, &headers, &mut served).await,
                 Probe::Ollama => self.ask_ollama(model, &headers, &mut served).await,
@@ -166,7 +181,8 @@ impl Endpoint {
         served: &mut Served,
     ) -> Option<Value> {
         let models = self.list(headers).await.ok()?;
-        let named = models.iter().find(|entry| name_of(entry) == Some(model));
+        let named =
+            models.iter().find(|entry| name_of(entry).is_some_and(|it| is_named(it, model)));
         // llama.cpp answers to any name.
         let only = models.first().filter(|it| models.len() == 1 && it["owned_by"] == "llamacpp");
         // Its router lists the models that it could load, too.
@@ -255,25 +271,32 @@ impl Endpoint {
         let is_it = |name: &str| is_named(name, model);
         let loaded = items(&running["models"]).iter().find(|it| name_of(it).is_some_and(is_it));
         let loaded = loaded.and_then(|entry| tokens(&entry["context_length"]));
-        if self.api != Api::Ollama {
-            // Its copy of chat completions cannot set the window.
-            served.window = loaded.or(Some(4096));
-            return Some(());
+        // Its copy of chat completions cannot set the window.
+        let sets_window = self.api == Api::Ollama;
+        if sets_window {
+            // Asking for another window would load the model again, for everyone who uses it.
+            served.usual_window = loaded;
+        } else {
+            served.window = loaded;
+            served.assumed_window = Some(OLLAMA_DEFAULT_WINDOW);
         }
-        // Asking for another window would load the model again, for everyone who uses it.
-        served.usual_window = loaded;
         let shown = Some(json!({"model": model}));
         let shown = self.fetch(self.beside("api/show"), headers, shown).await.ok()?;
         let info = &shown["model_info"];
         let family = info["general.architecture"].as_str().unwrap_or_default();
-        served.window = tokens(&info[format!("{family}.context_length")]);
+        let trained = tokens(&info[format!("{family}.context_length")]);
         let mut parameters = shown["parameters"].as_str().unwrap_or_default().lines();
         let own = parameters.find_map(|line| line.strip_prefix("num_ctx")?.trim().parse().ok());
         // A model in Ollama's cloud takes none of this machine's memory.
         let remote =
-            served.window.filter(|_| shown["remote_host"].is_string() || model.ends_with("cloud"));
-        served.usual_window =
-            loaded.or(own.filter(|&own| own > 0)).or(remote).or(Some(OLLAMA_WINDOW));
+            trained.filter(|_| shown["remote_host"].is_string() || model.ends_with("cloud"));
+        let chosen = loaded.or(own.filter(|&own| own > 0)).or(remote);
+        if sets_window {
+            served.window = trained;
+            served.usual_window = chosen.or(Some(OLLAMA_WINDOW));
+        } else {
+            served.window = chosen;
+        }
         served.parameters = info["general.parameter_count"].as_u64();
         let capabilities = shown["capabilities"].as_array()?;
         let can = |what: &str| capabilities.iter().any(|it| it == what);

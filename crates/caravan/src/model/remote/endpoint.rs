@@ -55,6 +55,8 @@ pub struct Endpoint {
     pub(super) hosted: bool,
     /// Whether its window is asked for before the first request.
     pub(super) probed: bool,
+    /// Whether it is a chat completions server that the registry knows nothing about.
+    pub(super) is_generic: bool,
     pub(super) assumed_window: usize,
     pub(super) timeout: Option<Duration>,
     pub(super) tls: Tls,
@@ -107,6 +109,7 @@ impl Endpoint {
             quirks,
             hosted: at_home && row.is_some_and(|row| !row.local),
             probed: api == Api::Ollama || known.is_none_or(|row| row.local),
+            is_generic: row.is_none() && api == Api::ChatCompletions,
             assumed_window: match row {
                 _ if quirks.drops_history => OLLAMA_WINDOW,
                 Some(row) if !row.local => CLOUD_WINDOW,

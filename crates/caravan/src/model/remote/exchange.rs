@@ -63,7 +63,7 @@ impl Remote {
             let headers = endpoint.sign().await?;
             let booked = self.pacer.admit(&profile.capabilities, tokens as u64, events).await;
             let prompt = self.prompt(profile, request, tokens, &conceded);
-            let fault = match self.attempt(wire, &prompt, profile, headers, events).await {
+            let mut fault = match self.attempt(wire, &prompt, profile, headers, events).await {
                 Ok(reply) => {
                     if let Some(usage) = reply.usage {
                         let spent = usage.prompt_tokens.saturating_add(usage.completion_tokens);
@@ -101,6 +101,10 @@ impl Remote {
             if fault.cause == Cause::Auth && !renewed && endpoint.renew_key().await {
                 renewed = true;
                 continue;
+            }
+
+            if profile.may_overflow(tokens) && fault.resembles_overflow() {
+                fault.cause = Cause::Overflow;
             }
 
             retries += 1;

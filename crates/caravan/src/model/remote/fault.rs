@@ -32,6 +32,10 @@ const OVERFLOW: &[&str] = &[
     "reduce the length of the messages",
     "too large for model with",
 ];
+/// An overflow in any other wording has a phrase of each list.
+const OVERFLOWING: &[&str] = &["token", "context", "prompt", "input length"];
+const EXCESS: &[&str] =
+    &["exceed", "too long", "too many", "too large", "less than", "<=", "range of", "overflow"];
 /// What comes just before the size of the window in an overflow, the surest first.
 const BEFORE_WINDOW: &[&str] = &[
     "model with ",
@@ -135,6 +139,14 @@ impl Fault {
         };
         let wait = retry::retry_after(headers).or_else(reset).or_else(|| retry_delay(error));
         Self { cause, text, status: Some(status), wait: wait.or_else(loading) }
+    }
+
+    /// Whether it is a refusal that reads like an overflow, though not in words that we know.
+    pub(super) fn resembles_overflow(&self) -> bool {
+        // A field such as `max_tokens` is about the reply.
+        let text = self.text.to_lowercase().replace("_tokens", "");
+        let says = |phrases: &[&str]| phrases.iter().any(|phrase| text.contains(phrase));
+        self.cause == Cause::Refused && says(OVERFLOWING) && says(EXCESS)
     }
 
     /// The window that an overflow names.

@@ -70,10 +70,14 @@ pub struct Remote {
 
 impl Remote {
     /// A model that streams, with [`RetryLevel::Medium`]. The name `default` means the one loaded.
-    pub fn new(endpoint: Endpoint, model: impl Into<String>) -> Self {
+    pub fn new(mut endpoint: Endpoint, model: impl Into<String>) -> Self {
+        let model = model.into();
+        // `openai` at another URL is mostly a server of the user's own, unless the model is OpenAI's.
+        endpoint.probed |=
+            endpoint.is_generic && Capabilities::built_in(&model).context_window.is_none();
         Self {
             endpoint,
-            model: model.into(),
+            model,
             stream: true,
             retry: RetryLevel::default(),
             base_delay: Duration::from_millis(500),
@@ -114,13 +118,6 @@ impl Remote {
     #[must_use]
     pub fn pacer(self, pacer: Arc<Pacer>) -> Self {
         Self { pacer, ..self }
-    }
-
-    /// Asks the server about the model before the first request, as a local one always is.
-    #[must_use]
-    pub fn ask_first(mut self) -> Self {
-        self.endpoint.probed = true;
-        self
     }
 }
 

@@ -21,11 +21,20 @@ pub(super) struct Profile {
     pub(super) class: Class,
     pub(super) window: usize,
     pub(super) is_window_assumed: bool,
+    /// Whether the window is assumed, or known only from an overflow.
+    is_window_guessed: bool,
     pub(super) constrains: bool,
     pub(super) capabilities: Capabilities,
     /// Whether the server says that the model thinks, and so sends its thought apart.
     pub(super) declares_thought: bool,
     pub(super) seen_thinking: SeenThinking,
+}
+
+impl Profile {
+    /// Whether a prompt of about this many `tokens` may be too long though it fits [`Self::window`].
+    pub(super) fn may_overflow(&self, tokens: usize) -> bool {
+        self.is_window_guessed && tokens > SMALLEST_INFERRED_WINDOW
+    }
 }
 
 /// When a model has been seen to think.
@@ -77,7 +86,11 @@ impl Remote {
         }
         if std::mem::take(&mut learned.in_doubt) {
             let (endpoint, model) = (endpoint.clone(), self.model.clone());
-            learned.asking = Some(tokio::spawn(async move { endpoint.probe(&model).await }));
+            learned.asking = Some(tokio::spawn(async move {
+                let served = endpoint.probe(&model).await?;
+                // An answer that is not waited for comes at any turn, so it must not change the class.
+                Ok(if endpoint.probed { served } else { served.only_window() })
+            }));
         }
         if let Some(asking) = learned.asking.take_if(|it| endpoint.probed || it.is_finished())
             && let Ok(Ok(later)) = asking.await
@@ -99,12 +112,16 @@ impl Remote {
         let capabilities = Capabilities::patched(&names, &self.patches)
             .or(told)
             .or(Capabilities::built_in(&names));
-        let window = capabilities.context_window.unwrap_or(self.endpoint.assumed_window);
+        let assumed = served.assumed_window.unwrap_or(self.endpoint.assumed_window);
+        let window = capabilities.context_window.unwrap_or(assumed);
+        let is_window_assumed = capabilities.context_window.is_none();
         Profile {
             class: Class::of(&name, served.parameters),
             name,
             window: served.window.into_iter().chain(learned.ceiling).fold(window, usize::min),
-            is_window_assumed: capabilities.context_window.is_none(),
+            is_window_assumed,
+            is_window_guessed: served.window.is_none()
+                && (is_window_assumed || learned.ceiling.is_some()),
             constrains: self.endpoint.quirks.constrains || served.constrains,
             capabilities,
             declares_thought: served.thinks,
@@ -142,12 +159,9 @@ impl Remote {
                     learned.served.update(later);
                 }
                 // Where the window is known, it is our estimate of the prompt that was wrong.
-                let is_guess =
-                    learned.ceiling.is_some() || self.profile_from(&learned).is_window_assumed;
-                let inferred = (is_guess && learned.served.window.is_none())
-                    .then_some(tokens.max(SMALLEST_INFERRED_WINDOW));
-                let before = self.profile_from(&learned).window;
-                let inferred = inferred.map(|window| window.min(before));
+                let known = self.profile_from(&learned);
+                let refused = tokens.max(SMALLEST_INFERRED_WINDOW).min(known.window);
+                let inferred = known.is_window_guessed.then_some(refused);
                 learned.ceiling = stated.or(inferred).or(learned.ceiling);
             }
             _ => {}

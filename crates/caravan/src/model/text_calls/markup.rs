@@ -33,6 +33,14 @@ pub(super) fn calls(reply: &str) -> Option<Found> {
     (!calls.is_empty()).then_some(Found { format, preamble, calls })
 }
 
+/// `reply` without the result that a model makes up when no grammar ends its turn at its call.
+/// A call within a sentence is only quoted, so such a reply stays whole.
+pub(super) fn up_to_last_call(reply: &str) -> &str {
+    let Some(at) = reply.rfind(CLOSER) else { return reply };
+    let (calls, rest) = reply.split_at(at + CLOSER.len());
+    if rest.trim_start_matches(' ').starts_with(['\r', '\n', '<']) { calls } else { reply }
+}
+
 /// Tags that hold nothing but single calls.
 const GROUPS: &[&str] = &["function_calls", "tool_calls", "minimax:tool_call", "seed:tool_call"];
 

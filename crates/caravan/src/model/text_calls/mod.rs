@@ -131,9 +131,8 @@ impl TextCalls {
         message: &mut Message,
         events: &Events,
     ) -> bool {
-        let text = match message.content.rfind(markup::CLOSER) {
-            // No grammar ends such a model's turn at its call, so it may go on to make up the result.
-            Some(at) if route == Route::Tags => &message.content[..at + markup::CLOSER.len()],
+        let text = match route {
+            Route::Tags => markup::up_to_last_call(&message.content),
             _ => &message.content,
         };
         let is_offered =

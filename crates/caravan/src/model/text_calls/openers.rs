@@ -52,5 +52,19 @@ pub(super) fn starts_line(reply: &str, at: usize) -> bool {
 /// Whether `reply` tries to make a call. A tag that a sentence only mentions does not count.
 pub(crate) fn holds_call_markup(reply: &str) -> bool {
     let ends_as_markup = reply.trim_end().ends_with(['>', '}', ']']);
-    unquoted(reply).any(|at| ends_as_markup || starts_line(reply, at))
+    unquoted(reply).any(|at| {
+        let starts_line = starts_line(reply, at);
+        match reply[at..].split_once(['>', ']']) {
+            Some((_, body)) if !body.trim().is_empty() => {
+                (starts_line || ends_as_markup) && may_be_call_body(body)
+            }
+            _ => starts_line,
+        }
+    })
+}
+
+/// After its tag a call has a name, data, more markup or a new line, where a sentence goes on in words.
+fn may_be_call_body(text: &str) -> bool {
+    text.starts_with(|c: char| c.is_ascii_alphabetic())
+        || text.trim_start_matches(' ').starts_with(['{', '[', '<', '\r', '\n'])
 }

@@ -105,6 +105,7 @@ mod tests {
             ("xml", "<tool_call>\n<function=ls>\n<parameter=path>\na\n</parameter>\n</function>\n</tool_call>".to_owned()),
             ("xml", r#"<function=ls>{"path": "a"}</function>"#.to_owned()),
             ("json", format!("{call}\n</tool_call>")),
+            ("xml", format!("```sh\nls\n```<tool_call>{call}</tool_call>")),
             ("xml", "<function=ls><parameter=path>a</parameter></function>\n</tool_call>".to_owned()),
             ("xml", format!("{}\n```sh\nls\n```\n<tool_call>{call}</tool_call>", "A long plan. ".repeat(50))),
             ("xml", "<tool_call>ls\n<arg_key>path</arg_key>\n<arg_value>a</arg_value>\n</tool_call>".to_owned()),

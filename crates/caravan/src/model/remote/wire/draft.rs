@@ -150,7 +150,7 @@ impl<'a> Draft<'a> {
         let all = format!("{}{more}", self.text);
         let before = all.split(THINK.1).next().unwrap_or_default();
         // An answer or a call may speak of the tag.
-        let is_mention = before.ends_with(' ')
+        let is_mention = before.ends_with(|last| !may_end_thought(last))
             || opens_quotation(before)
             || before.contains(THINK.0)
             || before.trim_start().starts_with('{')
@@ -309,6 +309,11 @@ impl<'a> Draft<'a> {
         }
         self.events.emit(delta);
     }
+}
+
+/// A thought ends with a line or a sentence. After a space, a bracket or the like, the tag is spoken of.
+fn may_end_thought(last: char) -> bool {
+    last.is_ascii_alphanumeric() || "\n.?!)`…。？！।؟".contains(last)
 }
 
 /// Adds `more` to a text field of something that a server sent.

@@ -13,15 +13,17 @@ const ALSO_REFUSED: [&str; 2] = ["enum", "not"];
 
 /// The schema of the arguments of `tool`, as one object with the properties of every branch.
 pub(super) fn parameters(tool: &ToolSpec) -> Value {
-    flattened(&tool.parameters)
+    flattened(&tool.parameters, &tool.parameters)
 }
 
-fn flattened(schema: &Value) -> Value {
+/// A branch may be a reference into `root`. None within a branch is followed, so a cycle ends.
+fn flattened(schema: &Value, root: &Value) -> Value {
     let Some(mut flat) = schema.as_object().cloned() else { return schema.clone() };
     flat.retain(|keyword, _| !ALSO_REFUSED.contains(&keyword.as_str()));
     for keyword in BRANCHINGS {
         let Some(branches) = flat.shift_remove(keyword) else { continue };
-        let branches: Vec<_> = items(&branches).iter().map(flattened).collect();
+        let branches = items(&branches).iter().map(|it| referred(it, root).unwrap_or(it));
+        let branches: Vec<_> = branches.map(|branch| flattened(branch, &Value::Null)).collect();
         let own = Value::Object(flat.clone());
         let (mut properties, mut required) = (Map::new(), items(&own["required"]).to_vec());
         for part in [&own].into_iter().chain(&branches) {
@@ -46,10 +48,28 @@ fn flattened(schema: &Value) -> Value {
     flat.into()
 }
 
+fn referred<'a>(branch: &Value, root: &'a Value) -> Option<&'a Value> {
+    root.pointer(branch["$ref"].as_str()?.strip_prefix('#')?)
+}
+
 fn allow_too(rule: &mut Value, other: &Value) {
     match rule.get_mut("anyOf").and_then(Value::as_array_mut) {
         Some(choices) if choices.contains(other) => {}
         Some(choices) => choices.push(other.clone()),
         None => *rule = json!({"anyOf": [rule.take(), other]}),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_branch_that_is_a_reference_gives_its_properties_too() {
+        let schema = json!({
+            "anyOf": [{"$ref": "#/$defs/ById"}, {"$ref": "#"}, {"$ref": "#/nowhere"}],
+            "$defs": {"ById": {"properties": {"id": {"type": "string"}}}},
+        });
+        assert_eq!(flattened(&schema, &schema)["properties"], json!({"id": {"type": "string"}}));
     }
 }
