@@ -1,6 +1,6 @@
 //! Caravan's in-process model: llama.cpp, downloads and the model cache.
 //!
-//! This crate knows only text, tokens and grammars. A [`Store`] turns a model's
+//! This crate knows only chats, tokens and grammars. A [`Store`] turns a model's
 //! name into a file and an [`Engine`] runs it. Both work on threads of their own,
 //! report through a callback, and stop when their future is dropped.
 //!
@@ -27,9 +27,9 @@ mod request;
 mod store;
 mod task;
 
-pub use engine::{Engine, Options};
+pub use engine::{Engine, Facts, Options};
 pub use error::Error;
-pub use request::{Finish, Message, Reply, Request, Role, Sampling};
+pub use request::{Call, Finish, Message, Reply, Request, Role, Sampling, Tool};
 pub use store::{ModelFile, Store};
 pub use task::{Event, Stage};
 

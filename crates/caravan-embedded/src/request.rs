@@ -1,5 +1,7 @@
 //! What the engine is asked and what it answers.
 
+use serde_json::Value;
+
 /// Who speaks.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -8,20 +10,53 @@ pub enum Role {
     System,
     User,
     Assistant,
+    Tool,
 }
 
 /// One turn. Its text is only ever text: it cannot spell a control token.
-#[derive(Debug, Clone, PartialEq, Eq, serde::Serialize)]
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Message {
-    pub(crate) role: Role,
-    pub(crate) content: String,
+    /// Who it is from.
+    pub role: Role,
+    /// What is said, or a tool's result.
+    pub content: String,
+    /// What the model thought before it.
+    pub reasoning: String,
+    /// The calls that the model made in it.
+    pub calls: Vec<Call>,
+    /// The call that a result answers.
+    pub call_id: String,
 }
 
 impl Message {
-    /// A turn by `role`.
+    /// A turn by `role`, with text alone.
     pub fn new(role: Role, content: impl Into<String>) -> Self {
-        Self { role, content: content.into() }
+        let content = content.into();
+        Self { role, content, reasoning: String::new(), calls: Vec::new(), call_id: String::new() }
     }
+}
+
+/// A model's request to run a tool.
+#[derive(Debug, Clone, PartialEq, Eq, serde::Deserialize)]
+pub struct Call {
+    /// Pairs the call with its result. In a reply it is often empty.
+    pub id: String,
+    /// The tool.
+    pub name: String,
+    /// A JSON object. In a reply that was cut off, the last call's may be incomplete.
+    pub arguments: String,
+}
+
+/// What a model is told about a tool.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Tool {
+    /// The name that calls use.
+    pub name: String,
+    /// What it does.
+    pub description: String,
+    /// The JSON schema of its arguments.
+    pub parameters: Value,
 }
 
 /// How the next token is chosen. The default is greedy.
@@ -48,15 +83,21 @@ pub struct Request {
     pub fixed: usize,
     /// Names the conversation, so that it returns to the context that has read it.
     pub conversation: String,
-    /// A JSON schema that the reply obeys, laid out as `{"a": 1, "b": [2, 3]}`.
-    pub schema: Option<serde_json::Value>,
-    /// Let a model that can think do so before it replies, for up to this many tokens.
+    /// Offered through the model's chat template, which [has to take them](crate::Facts::takes_tools).
+    pub tools: Vec<Tool>,
+    /// Makes the reply one call that fits one of these. The prompt still lists all of `tools`.
+    pub next_calls: Option<Vec<Tool>>,
+    /// With no tools, a JSON schema that the reply obeys, laid out as `{"a": 1, "b": [2, 3]}`.
+    pub schema: Option<Value>,
+    /// Has a model that can think do so before it replies, for up to this many tokens.
     pub thinking: Option<usize>,
+    /// `low`, `medium` or `high`, for a template that takes a reasoning effort.
+    pub effort: Option<&'static str>,
     /// How tokens are chosen.
     pub sampling: Sampling,
     /// The reply ends before the first of these. They do not apply under a schema.
     pub stop: Vec<String>,
-    /// The most tokens to write. The window is always a limit too.
+    /// The most tokens to write, not counting a thought. The window is always a limit too.
     pub max_tokens: Option<usize>,
 }
 
@@ -82,8 +123,10 @@ pub enum Finish {
 pub struct Reply {
     /// What the model said.
     pub text: String,
-    /// What it wrote between `<think>` and `</think>` before that.
+    /// What it thought before that.
     pub reasoning: String,
+    /// The calls that it made.
+    pub calls: Vec<Call>,
     /// Why it ended.
     pub finish: Finish,
     /// The length of the whole prompt.
@@ -92,6 +135,8 @@ pub struct Reply {
     pub cached_tokens: usize,
     /// The length of the reply, thinking included.
     pub output_tokens: usize,
-    /// The part of the reply that the schema dictated.
+    /// The part of the reply that its format dictated.
     pub forced_tokens: usize,
+    /// The part of the reply that was guessed from earlier text, and so took no step of its own.
+    pub guessed_tokens: usize,
 }

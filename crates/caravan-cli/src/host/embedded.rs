@@ -59,6 +59,7 @@ pub(crate) mod engine {
         options.model = model.map(str::to_owned);
         options.offline = settings.offline;
         options.threads = settings.threads;
+        options.gpu_layers = settings.gpu_layers;
         options.contexts = settings.tasks_at_once;
         options.context_window = Some(settings.context_window).filter(|&tokens| tokens > 0);
         // Left unset, the models go under HF_HOME.

@@ -121,7 +121,7 @@ choice!(STORES: CredentialStore {
 
 table! {
     /// The settings in force. Every path is absolute.
-    #[cfg_attr(not(feature = "embedded"), expect(dead_code, reason = "`threads` is the engine's"))]
+    #[cfg_attr(not(feature = "embedded"), expect(dead_code, reason = "some settings are the engine's"))]
     struct Settings in KEYS {
         /// Who runs the model: a name from `caravan providers`
         provider: String = Name, or("embedded"), applies(NextSession);
@@ -151,6 +151,8 @@ table! {
         provider_retry_base_delay: f64 = Number(0.0, 30.0), or("0.5"), applies(NextSession);
         /// Threads for the embedded model; 0 chooses
         threads: usize = Whole(0, 1024), or("0"), applies(Restart);
+        /// Layers of the embedded model to put on the GPU; unset, as many as fit
+        gpu_layers: Option<usize> = Whole(0, 10_000), applies(Restart);
         /// Download nothing; reach only the configured model
         offline: bool = Bool, or("false");
 

@@ -1,7 +1,7 @@
 //! Deals a model's contexts out to conversations, and its threads to the contexts.
 //!
-//! A context keeps its share of the threads for good: ggml's threads spin while they wait for each
-//! other, so even a brief excess of them over the cores would cost more than an idle core does.
+//! A context keeps its share of the threads for good: they wait for each other hundreds of times for
+//! each token, so even a brief excess of them over the cores would cost more than an idle core does.
 
 use std::collections::VecDeque;
 use std::sync::{Mutex, PoisonError};
@@ -12,7 +12,6 @@ use crate::Result;
 pub(super) struct Contexts {
     /// Each with the conversation that it last served, the least recently used first.
     idle: Mutex<VecDeque<(Option<String>, Session)>>,
-    pub(super) count: usize,
     /// How many may compute at once. Any others only keep their cache.
     pub(super) at_once: usize,
 }
@@ -26,7 +25,7 @@ impl Contexts {
     ) -> Result<Self> {
         let idle = shares(threads, count).map(|threads| Ok((None, open(threads)?)));
         let idle = Mutex::new(idle.collect::<Result<_>>()?);
-        Ok(Self { idle, count, at_once: count.min(threads) })
+        Ok(Self { idle, at_once: count.min(threads) })
     }
 
     /// Runs `work` in the context that holds `conversation`, or else in the one that has rested longest.

@@ -1,66 +1,55 @@
-//! Turns a request into a reply: read what is new of the prompt, then write token by token.
-//!
-//! Tokens that a schema dictates are never sampled. They ride in the batch of the
-//! token before them, and the last ones are not computed at all.
+//! Turns a request into a reply: read what is new of the prompt, then write until the turn ends.
 
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
-use super::Options;
 use super::contexts::Contexts;
-use super::grammar::{Constraint, Grammars};
-use super::output::{Output, THINK_CLOSE, THINK_OPEN};
+use super::draft::Drafter;
 use super::prefixes::Prefixes;
-use super::prompt::Prompter;
-use super::sampler::Sampler;
+use super::room::{DEFAULT_WINDOW, LARGEST_WINDOW, Room};
+use super::schema::{SchemaConstraint, Schemas};
 use super::session::Session;
-use crate::llama::{Model, Token};
+use super::template::Template;
+use super::writer::Writer;
+use super::{Facts, Options};
+use crate::llama::chat::Parsed;
+use crate::llama::{self, Model, Offload};
 use crate::task::Task;
-use crate::{Error, Finish, Reply, Request, Result, host};
-
-/// Past this, a CPU reads too slowly for more to be of use.
-const DEFAULT_WINDOW: usize = 32_768;
-/// Short memory shrinks the window no further than this.
-const SMALLEST_WINDOW: usize = 2048;
-const LARGEST_WINDOW: usize = 1 << 20;
-/// Memory that a context takes besides its cache.
-const WORKING_BYTES: u64 = 512 << 20;
-/// The most contexts where the system does not say how much memory it has.
-const UNMEASURED_CONTEXTS: usize = 2;
+use crate::{Error, Message, Reply, Request, Result, Role, host};
 
 pub(super) struct Generator {
-    model: Arc<Model>,
-    prompter: Prompter,
+    template: Template,
     /// Built for the first schema, since it walks the whole vocabulary.
-    grammars: OnceLock<Grammars>,
-    window: usize,
+    schemas: OnceLock<Schemas>,
+    pub(super) facts: Facts,
 }
 
 impl Generator {
     pub(super) fn load(path: &Path, options: &Options, task: &Task) -> Result<(Self, Contexts)> {
         host::check_cpu()?;
         let failed = |reason| Error::Load { path: path.to_owned(), reason };
-        let model = Arc::new(Model::load(path, task).map_err(failed)?);
-        let room = Room {
-            spare: host::memory().map(|memory| memory.saturating_sub(model.weight_bytes())),
-            bytes_per_token: model.cache_bytes_per_token(),
+        let asked = options.window.filter(|&window| window > 0).map(|it| it.min(LARGEST_WINDOW));
+        let tokens = asked.unwrap_or(DEFAULT_WINDOW).saturating_mul(options.contexts.max(1));
+        let offload = options.gpu_layers.map_or(Offload::Fit { tokens }, Offload::Layers);
+        let model = Arc::new(Model::load(path, offload, task).map_err(failed)?);
+        let template = Template::new(Arc::clone(&model)).map_err(failed)?;
+
+        let room = Room::beside(&model);
+        let window = asked.unwrap_or_else(|| room.window(model.trained_window()));
+        let facts = Facts {
+            window,
+            contexts: options.contexts.min(room.contexts(window)).max(1),
+            parameters: model.parameters(),
+            takes_tools: template.call_opening.is_some(),
+            instructions: llama::instructions(),
         };
-        let window = options.window.filter(|&window| window > 0);
-        let window = window.unwrap_or_else(|| room.window(model.trained_window()));
-        let window = window.min(LARGEST_WINDOW);
-        let prompter = Prompter::new(Arc::clone(&model), window).map_err(failed)?;
         let open = |threads| {
             let prefixes = options.prefix_dir.as_deref().and_then(|dir| Prefixes::new(dir, path));
             Session::new(Arc::clone(&model), window, threads, prefixes)
         };
-        let count = options.contexts.min(room.contexts(window)).max(1);
-        let contexts = Contexts::new(count, host::threads(options.threads), open)
+        let contexts = Contexts::new(facts.contexts, host::threads(options.threads), open)
             .map_err(|error| failed(error.to_string()))?;
-        Ok((Self { model, prompter, grammars: OnceLock::new(), window }, contexts))
-    }
-
-    pub(super) fn window(&self) -> usize {
-        self.window
+        Ok((Self { template, schemas: OnceLock::new(), facts }, contexts))
     }
 
     pub(super) fn generate(
@@ -70,135 +59,51 @@ impl Generator {
         task: &Task,
     ) -> Result<Reply> {
         task.check()?;
-        let prompt = self.prompter.prompt(request)?;
-        let mut constraint =
-            request.schema.as_ref().map(|schema| self.constrain(schema)).transpose()?;
-        let mut sampler = Sampler::new(&request.sampling);
-        let stop = if constraint.is_some() { &[][..] } else { &request.stop };
-        let mut output = Output::new(stop, prompt.opens_thought);
-        let limit = request.max_tokens.unwrap_or(usize::MAX).min(self.window - prompt.tokens.len());
+        let (template, window) = (&self.template, self.facts.window);
+        let prompt = session.transcript.prompt(request, template, window)?;
+        let schema = request.schema.as_ref().map(|schema| self.constrain(schema)).transpose()?;
+        let mut writer =
+            Writer::new(template, request, schema, prompt.tokens.clone(), window, task)?;
 
         let cached_tokens = session.rewind(&prompt);
-        let mut tokens = prompt.tokens.clone();
-        let written = |tokens: &[Token]| tokens.len() - prompt.tokens.len();
-        let mut forced_tokens = 0;
-        let finish = loop {
-            if output.is_thinking()
-                && request.thinking.is_some_and(|budget| written(&tokens) >= budget)
-            {
-                let close = self.prompter.markup(&format!("{THINK_CLOSE}\n\n"));
-                for token in close.into_iter().take(limit - written(&tokens)) {
-                    output.push(&self.text(token), |event| task.emit(event));
-                    tokens.push(token);
-                }
+        let mut drafter = Drafter::default();
+        let written = loop {
+            match writer.advance()? {
+                Some(finish) => break writer.finish(finish),
+                None => writer.choose(session.scores(
+                    writer.tokens(),
+                    &prompt,
+                    &mut drafter,
+                    task,
+                )?)?,
             }
-            // Thought is free, and the schema binds what follows it.
-            let mut constraint = constraint.as_mut().filter(|_| !output.is_thinking());
-            if let Some(constraint) = &mut constraint {
-                for token in constraint.take_forced(limit - written(&tokens))? {
-                    output.push(&self.text(token), |event| task.emit(event));
-                    tokens.push(token);
-                    forced_tokens += 1;
-                }
-            }
-            if output.is_stopped()
-                || constraint.as_ref().is_some_and(|constraint| constraint.is_complete())
-            {
-                break Finish::Stop;
-            }
-            if written(&tokens) >= limit {
-                break Finish::Length;
-            }
-
-            let allowed = constraint.as_mut().map(|constraint| constraint.allowed()).transpose()?;
-            let token = sampler.pick(session.advance(&tokens, &prompt, task)?, allowed.as_ref())?;
-            if self.model.ends_turn(token) {
-                break Finish::Stop;
-            }
-            if let Some(constraint) = constraint {
-                constraint.accept(token)?;
-            }
-            output.push(&self.text(token), |event| task.emit(event));
-            tokens.push(token);
         };
 
-        if finish == Finish::Stop && constraint.is_some() && output.is_thinking() {
-            return Err(Error::Schema("the model ended its turn while it was thinking".into()));
+        let Parsed { text, reasoning, calls } = written.parsed;
+        // Only an answer that ends with its text has an end that a template can be made to show.
+        if calls.is_empty() && !text.is_empty() && written.markup.ends_with(&text) {
+            let answer =
+                Message { reasoning: reasoning.clone(), ..Message::new(Role::Assistant, &text) };
+            session.transcript.answered(answer, &written.markup);
         }
-        let (text, reasoning) = output.finish(|event| task.emit(event));
-        let (prompt_tokens, output_tokens) = (prompt.tokens.len(), written(&tokens));
         Ok(Reply {
             text,
             reasoning,
-            finish,
-            prompt_tokens,
+            calls,
+            finish: written.finish,
+            prompt_tokens: prompt.tokens.len(),
             cached_tokens,
-            output_tokens,
-            forced_tokens,
+            output_tokens: written.tokens,
+            forced_tokens: written.forced_tokens,
+            guessed_tokens: drafter.right_guesses,
         })
     }
 
-    fn constrain(&self, schema: &serde_json::Value) -> Result<Constraint> {
-        if let Some(grammars) = self.grammars.get() {
-            return grammars.constrain(schema);
+    fn constrain(&self, schema: &serde_json::Value) -> Result<SchemaConstraint> {
+        if let Some(schemas) = self.schemas.get() {
+            return schemas.constrain(schema);
         }
-        let built = Grammars::new(Arc::clone(&self.model))?;
-        self.grammars.get_or_init(|| built).constrain(schema)
-    }
-
-    /// What a token adds to the reply. Of control tokens, only those around a thought show.
-    fn text(&self, token: Token) -> Vec<u8> {
-        let spelling = self.model.spelling(token);
-        let marks_thought = spelling == THINK_OPEN.as_bytes() || spelling == THINK_CLOSE.as_bytes();
-        if marks_thought || self.model.control(token).is_none() { spelling } else { Vec::new() }
-    }
-}
-
-/// The memory beside the weights, if the system says.
-struct Room {
-    spare: Option<u64>,
-    bytes_per_token: u64,
-}
-
-impl Room {
-    /// How many contexts fit when all have filled their window.
-    fn contexts(&self, window: usize) -> usize {
-        // While a cache grows, a copy of the old one, half the size, is held beside it.
-        let cache = self.bytes_per_token.saturating_mul(window as u64 * 3 / 2);
-        let fitting = |spare| (spare / cache.saturating_add(WORKING_BYTES)) as usize;
-        self.spare.map_or(UNMEASURED_CONTEXTS, fitting)
-    }
-
-    /// Halves the window until one context fits, so that it does not drift with free memory.
-    fn window(&self, trained: usize) -> usize {
-        let mut window = if trained == 0 { DEFAULT_WINDOW } else { trained.min(DEFAULT_WINDOW) };
-        while window / 2 >= SMALLEST_WINDOW && self.contexts(window) == 0 {
-            window /= 2;
-        }
-        window
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::Room;
-
-    fn room(bytes_per_token: u64, spare: Option<u64>) -> Room {
-        Room { spare, bytes_per_token }
-    }
-
-    #[test]
-    fn the_window_is_the_trained_one_within_a_cap_and_the_memory() {
-        assert_eq!(room(200_000, None).window(8192), 8192);
-        assert_eq!(room(1000, Some(8 << 30)).window(262_144), 32_768);
-        assert_eq!(room(200_000, Some(2_000_000_000)).window(8192), 4096);
-        assert_eq!(room(200_000, Some(0)).window(8192), 2048);
-        assert_eq!(room(200_000, Some(0)).window(512), 512);
-    }
-
-    #[test]
-    fn each_context_needs_room_for_a_full_window() {
-        let room = room(200_000, Some(10_000_000_000));
-        assert_eq!([2048, 8192, 32_768].map(|window| room.contexts(window)), [8, 3, 0]);
+        let built = Schemas::new(&self.template.markup)?;
+        self.schemas.get_or_init(|| built).constrain(schema)
     }
 }

@@ -4,16 +4,23 @@
 //! grows is read once. Dropping a request's future interrupts it within one
 //! tensor operation and leaves the engine ready for the next.
 
+mod calls;
 mod contexts;
+mod draft;
 mod generate;
-mod grammar;
+mod markup;
 mod output;
 mod prefixes;
 mod prompt;
+mod room;
 mod sampler;
+mod schema;
 mod session;
+mod template;
 #[cfg(test)]
 mod tests;
+mod turns;
+mod writer;
 
 use std::cell::Cell;
 use std::path::{Path, PathBuf};
@@ -43,6 +50,8 @@ pub struct Options {
     /// Tokens that prompt and reply may take together. By default, the model's own
     /// limit, at most 32,768, and less if memory is short.
     pub window: Option<usize>,
+    /// Layers to put on the GPU, in a build for one. By default, as many as fit.
+    pub gpu_layers: Option<usize>,
     /// Where to keep the state of [`Request::fixed`] messages. By default it is not kept.
     pub prefix_dir: Option<PathBuf>,
 }
@@ -55,14 +64,23 @@ pub struct Engine {
     // Dropped first, which ends the thread that `_running` then waits for.
     jobs: mpsc::Sender<Job>,
     _running: Running,
-    size: Size,
+    facts: Facts,
 }
 
-/// What the model and the memory allow.
+/// What a loaded model is, and what the machine allows it.
 #[derive(Debug, Clone, Copy)]
-struct Size {
-    window: usize,
-    contexts: usize,
+#[non_exhaustive]
+pub struct Facts {
+    /// The tokens that prompt and reply may take together.
+    pub window: usize,
+    /// How many of [`Options::contexts`] it has.
+    pub contexts: usize,
+    /// The numbers in its weights.
+    pub parameters: u64,
+    /// Whether its chat template has a format for tools and calls.
+    pub takes_tools: bool,
+    /// The vector instructions that it computes with, such as `avx512_vnni`.
+    pub instructions: &'static str,
 }
 
 /// Waits when dropped, so that llama.cpp is not still at work while the process exits.
@@ -88,18 +106,13 @@ impl Engine {
         worker()
             .spawn(move || serve(&path, &options, &task, loaded, queue, alive))
             .map_err(|error| Error::Engine(format!("cannot start its thread: {error}")))?;
-        let size = watcher.follow(|_| {}).await?;
-        Ok(Self { jobs, _running: running, size })
+        let facts = watcher.follow(|_| {}).await?;
+        Ok(Self { jobs, _running: running, facts })
     }
 
-    /// The tokens that prompt and reply may take together.
-    pub fn window(&self) -> usize {
-        self.size.window
-    }
-
-    /// How many of [`Options::contexts`] it has.
-    pub fn contexts(&self) -> usize {
-        self.size.contexts
+    /// What the model is.
+    pub fn facts(&self) -> Facts {
+        self.facts
     }
 
     /// Writes the next turn, and streams it and the reading of the prompt to `report`.
@@ -120,7 +133,7 @@ fn serve(
     path: &Path,
     options: &Options,
     task: &Task,
-    loaded: Done<Size>,
+    loaded: Done<Facts>,
     queue: mpsc::Receiver<Job>,
     alive: mpsc::Sender<()>,
 ) {
@@ -140,7 +153,7 @@ fn serve(
         Ok(parts) => parts,
         Err(error) => return drop(loaded.send(Err(error))),
     };
-    let _ = loaded.send(Ok(Size { window: generator.window(), contexts: contexts.count }));
+    let _ = loaded.send(Ok(generator.facts));
 
     let queue = Mutex::new(queue);
     let next = || queue.lock().unwrap_or_else(PoisonError::into_inner).recv().ok();

@@ -1,170 +1,221 @@
-//! Turns the bytes of tokens into streamed text and thought.
+//! Turns the tokens of a reply into its thought, text and calls, and streams the first two.
 //!
 //! Nothing is streamed that might have to be taken back: half a character, or the
-//! possible start of a tag or a stop string, waits for the next token. The events
-//! add up to the final reply exactly, however the bytes were split.
+//! possible start of a tag or a stop string, waits for the next token.
 
-use crate::Event;
-
-pub(super) const THINK_OPEN: &str = "<think>";
-pub(super) const THINK_CLOSE: &str = "</think>";
+use super::markup::{ESCAPE, Markup, THINK_CLOSE, THINK_OPEN, unescape};
+use crate::llama::Token;
+use crate::llama::chat::{Applied, Parsed, Parser};
+use crate::{Event, Finish};
 
 #[derive(Clone, Copy, PartialEq)]
-enum Phase {
-    /// A thought may still open.
-    Start,
-    Thought,
-    Text,
-    Stopped,
+enum Thought {
+    /// One may still open.
+    Possible,
+    /// It began at this place in the reply.
+    Open(usize),
+    Over,
 }
 
 pub(super) struct Output<'a> {
+    markup: &'a Markup,
+    form: Applied,
+    parser: Parser,
     stop: Vec<&'a str>,
-    phase: Phase,
-    partial_char: Vec<u8>,
-    held: String,
-    text: String,
-    reasoning: String,
+    /// The reply as markup, up to its last control token.
+    closed: String,
+    /// The bytes after that.
+    plain: Vec<u8>,
+    thought: Thought,
+    is_calling: bool,
+    is_stopped: bool,
+    streamed: Parsed,
 }
 
 impl<'a> Output<'a> {
-    pub(super) fn new(stop: &'a [String], thinking: bool) -> Self {
+    pub(super) fn new(
+        markup: &'a Markup,
+        mut form: Applied,
+        parser: Parser,
+        stop: &'a [String],
+    ) -> Self {
+        if form.thought_start.is_empty() || form.thought_ends.is_empty() {
+            form.thought_start = THINK_OPEN.into();
+            form.thought_ends = vec![THINK_CLOSE.into()];
+        }
+        let thought = match form.generation_prompt.rsplit_once(&form.thought_start) {
+            Some((_, begun)) if find_any(begun, &form.thought_ends).is_none() => Thought::Open(0),
+            _ => Thought::Possible,
+        };
         Self {
+            markup,
+            form,
+            parser,
             stop: stop.iter().map(String::as_str).filter(|stop| !stop.is_empty()).collect(),
-            phase: if thinking { Phase::Thought } else { Phase::Start },
-            partial_char: Vec::new(),
-            held: String::new(),
-            text: String::new(),
-            reasoning: String::new(),
+            closed: String::new(),
+            plain: Vec::new(),
+            thought,
+            is_calling: false,
+            is_stopped: false,
+            streamed: Parsed::default(),
         }
     }
 
     pub(super) fn is_thinking(&self) -> bool {
-        self.phase == Phase::Thought
+        matches!(self.thought, Thought::Open(_))
+    }
+
+    pub(super) fn is_calling(&self) -> bool {
+        self.is_calling
+    }
+
+    /// Notes that a call has begun, so that a grammar binds the rest of the reply.
+    pub(super) fn mark_calling(&mut self) {
+        self.closed = self.written();
+        self.plain.clear();
+        self.is_calling = true;
+    }
+
+    /// Whether the last token was plain text that finished spelling the name of a control token.
+    pub(super) fn has_spelled_control(&self, last: Token) -> bool {
+        let count =
+            |bytes| self.markup.escape(&String::from_utf8_lossy(bytes)).matches(ESCAPE).count();
+        let before = self.plain.strip_suffix(&*self.markup.model().spelling(last));
+        before.is_some_and(|before| count(before) < count(&self.plain))
     }
 
     pub(super) fn is_stopped(&self) -> bool {
-        self.phase == Phase::Stopped
+        self.is_stopped
     }
 
-    pub(super) fn push(&mut self, bytes: &[u8], mut emit: impl FnMut(Event)) {
-        self.partial_char.extend(bytes);
-        let tail = self.partial_char.utf8_chunks().last().map_or(0, |chunk| chunk.invalid().len());
-        let whole: Vec<u8> = self.partial_char.drain(..self.partial_char.len() - tail).collect();
-        self.held += &String::from_utf8_lossy(&whole);
-
-        if self.phase == Phase::Start {
-            let opening = self.held.trim_start();
-            if let Some(thought) = opening.strip_prefix(THINK_OPEN) {
-                (self.held, self.phase) = (thought.to_owned(), Phase::Thought);
-            } else if !THINK_OPEN.starts_with(opening) {
-                self.phase = Phase::Text;
-            }
-        }
-        if self.phase == Phase::Thought {
-            let (length, closed) = before(&self.held, &[THINK_CLOSE]);
-            self.release(length, &mut emit);
-            if closed {
-                self.held.drain(..THINK_CLOSE.len());
-                self.phase = Phase::Text;
-            }
-        }
-        if self.phase == Phase::Text {
-            let (length, stopped) = before(&self.held, &self.stop);
-            self.release(length, &mut emit);
-            if stopped {
-                self.phase = Phase::Stopped;
-            }
-        }
+    /// The markup that ends a thought.
+    pub(super) fn thought_end(&self) -> &str {
+        &self.form.thought_ends[0]
     }
 
-    /// The text and the reasoning. Half a character at a cut-off end is dropped.
-    pub(super) fn finish(mut self, mut emit: impl FnMut(Event)) -> (String, String) {
-        if !self.is_stopped() {
-            self.release(self.held.len(), &mut emit);
-        }
-        (self.text, self.reasoning)
-    }
-
-    fn release(&mut self, length: usize, emit: &mut impl FnMut(Event)) {
-        let (whole, event): (_, fn(String) -> Event) = match self.phase {
-            Phase::Thought => (&mut self.reasoning, Event::Reasoning),
-            _ => (&mut self.text, Event::Text),
+    /// The reply so far as markup. Half a character at its end is left out.
+    pub(super) fn written(&self) -> String {
+        let partial = self.plain.utf8_chunks().last().map_or(0, |chunk| chunk.invalid().len());
+        let plain = String::from_utf8_lossy(&self.plain[..self.plain.len() - partial]);
+        // A grammar takes a tag however it is spelled, so within a call the parser has to as well.
+        let plain = match self.is_calling {
+            true => plain.replace(ESCAPE, &format!("{ESCAPE}{ESCAPE}")),
+            false => self.markup.escape(&plain),
         };
-        let piece = self.held.drain(..length);
-        // Blank lines pad the tags of a thought.
-        let piece =
-            if whole.is_empty() { piece.as_str().trim_start_matches('\n') } else { piece.as_str() };
-        if !piece.is_empty() {
-            whole.push_str(piece);
-            emit(event(piece.to_owned()));
+        [self.closed.as_str(), &plain].concat()
+    }
+
+    pub(super) fn push(&mut self, token: Token, emit: impl FnMut(Event)) {
+        if self.markup.is_control(token) {
+            self.push_control(token);
+        } else {
+            self.plain.extend(self.markup.model().spelling(token));
+        }
+        let written = self.written();
+        self.follow_thought(&written);
+        self.is_stopped = find_any(&written, &self.form.stops).is_some();
+        if let Ok(parsed) = self.parser.parse(&written, true) {
+            let mut parsed = self.tidy(parsed, true);
+            let (length, is_stopped) = before(&parsed.text, &self.stop);
+            self.is_stopped |= is_stopped;
+            parsed.text.truncate(parsed.text[..length].trim_end().len());
+            self.stream(&parsed, emit);
         }
     }
+
+    /// A control token that is no part of the format is left out, unless a call holds it.
+    fn push_control(&mut self, token: Token) {
+        let name = self.markup.spell(&[token]);
+        let Applied { markers, thought_start, thought_ends, stops, .. } = &self.form;
+        let mut tags = markers.iter().chain([thought_start]).chain(thought_ends).chain(stops);
+        if self.is_calling || tags.any(|tag| tag.contains(&name)) {
+            self.closed = self.written() + &name;
+            self.plain.clear();
+        }
+    }
+
+    fn follow_thought(&mut self, written: &str) {
+        if self.thought == Thought::Possible {
+            let start = written.trim_start();
+            if let Some(thought) = start.strip_prefix(&self.form.thought_start) {
+                self.thought = Thought::Open(written.len() - thought.len());
+            } else if !self.form.thought_start.starts_with(start) {
+                self.thought = Thought::Over;
+            }
+        }
+        if let Thought::Open(from) = self.thought
+            && written.get(from..).and_then(|it| find_any(it, &self.form.thought_ends)).is_some()
+        {
+            self.thought = Thought::Over;
+        }
+    }
+
+    pub(super) fn finish(mut self, finish: Finish, emit: impl FnMut(Event)) -> Parsed {
+        let mut written = self.written();
+        written.truncate(find_any(&written, &self.form.stops).map_or(written.len(), |(at, _)| at));
+        let parse = |markup: &str| self.parser.parse(markup, finish == Finish::Length);
+        let parsed = parse(&written).map(|parsed| match parsed.calls.is_empty() {
+            // The parser holds back a last `<` as the start of a tag, unless something follows it.
+            true => parse(&format!("{written}{ESCAPE}")).unwrap_or(parsed),
+            false => parsed,
+        });
+        let parsed = parsed.unwrap_or_else(|_| {
+            // What does not fit the format is still the model's answer.
+            let opened = self.form.generation_prompt.trim_end().ends_with(&self.form.thought_start);
+            let start = if opened { self.form.thought_start.as_str() } else { "" };
+            Parsed { text: [start, &written].concat(), ..Parsed::default() }
+        });
+        let mut parsed = self.tidy(parsed, false);
+        parsed.text.truncate(find_any(&parsed.text, &self.stop).map_or(usize::MAX, |(at, _)| at));
+        if !parsed.calls.is_empty() {
+            parsed.text.truncate(parsed.text.trim_end().len());
+        }
+        self.stream(&parsed, emit);
+        parsed
+    }
+
+    /// Takes out a thought that the parser did not expect, and turns the markup into text.
+    fn tidy(&self, mut parsed: Parsed, is_partial: bool) -> Parsed {
+        let (start, ends) = (&self.form.thought_start, &self.form.thought_ends);
+        let mut text = parsed.text.as_str();
+        if let Some(thought) = text.trim_start().strip_prefix(start) {
+            let end = if is_partial { before(thought, ends).0 } else { thought.len() };
+            let (end, length) = find_any(thought, ends).unwrap_or((end, thought.len() - end));
+            parsed.reasoning += &thought[..end];
+            text = &thought[end + length..];
+        } else if is_partial && start.starts_with(text.trim_start()) {
+            text = "";
+        }
+        // Blank lines pad the tags of a thought.
+        parsed.text = unescape(text.trim_start_matches('\n'));
+        parsed.reasoning = unescape(&parsed.reasoning).trim().to_owned();
+        parsed.calls.iter_mut().for_each(|call| call.arguments = unescape(&call.arguments));
+        parsed
+    }
+
+    fn stream(&mut self, parsed: &Parsed, mut emit: impl FnMut(Event)) {
+        let mut send = |sent: &mut String, now: &str, event: fn(String) -> Event| {
+            if let Some(more) = now.strip_prefix(sent.as_str()).filter(|more| !more.is_empty()) {
+                sent.push_str(more);
+                emit(event(more.to_owned()));
+            }
+        };
+        send(&mut self.streamed.reasoning, &parsed.reasoning, Event::Reasoning);
+        send(&mut self.streamed.text, &parsed.text, Event::Text);
+    }
+}
+
+/// The place and length of the first of `markers` in `text`.
+fn find_any(text: &str, markers: &[impl AsRef<str>]) -> Option<(usize, usize)> {
+    let markers = markers.iter().map(AsRef::as_ref);
+    markers.filter_map(|marker| Some((text.find(marker)?, marker.len()))).min()
 }
 
 /// How much of `text` surely comes before any of `markers`, and whether one follows it in full.
-fn before(text: &str, markers: &[&str]) -> (usize, bool) {
-    if let Some(found) = markers.iter().filter_map(|marker| text.find(marker)).min() {
+fn before(text: &str, markers: &[impl AsRef<str>]) -> (usize, bool) {
+    if let Some((found, _)) = find_any(text, markers) {
         return (found, true);
     }
-    let may_begin = |&at: &usize| markers.iter().any(|marker| marker.starts_with(&text[at..]));
+    let may_begin = |&at: &usize| markers.iter().any(|it| it.as_ref().starts_with(&text[at..]));
     (text.char_indices().map(|(at, _)| at).find(may_begin).unwrap_or(text.len()), false)
-}
-
-#[cfg(test)]
-mod tests {
-    use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
-
-    use super::*;
-
-    /// Text and reasoning, after checking that the stream adds up to them.
-    fn run(bytes: &[u8], chunk: usize, thinking: bool) -> (String, String) {
-        let stop = ["END".to_owned(), String::new()];
-        let mut streamed = (String::new(), String::new());
-        let mut collect = |event| match event {
-            Event::Text(text) => streamed.0 += &text,
-            Event::Reasoning(text) => streamed.1 += &text,
-            other => panic!("{other:?}"),
-        };
-        let mut output = Output::new(&stop, thinking);
-        bytes.chunks(chunk).for_each(|bytes| output.push(bytes, &mut collect));
-        let whole = output.finish(&mut collect);
-        assert_eq!(streamed, whole);
-        whole
-    }
-
-    #[test]
-    fn thought_stop_strings_and_split_characters_are_told_apart() {
-        for (reply, thinking, text, reasoning) in [
-            ("héllo 🐫", false, "héllo 🐫", ""),
-            ("\n<think>\nhm END</think>\n\nyes END no", false, "yes ", "hm END"),
-            ("hm</think>yes", true, "yes", "hm"),
-            ("the <think> tag EN", false, "the <think> tag EN", ""),
-            ("<think>cut </thi", false, "", "cut </thi"),
-            ("<thin", false, "<thin", ""),
-        ] {
-            for chunk in [1, 2, 3, 100] {
-                assert_eq!(
-                    run(reply.as_bytes(), chunk, thinking),
-                    (text.into(), reasoning.into()),
-                    "{reply:?}"
-                );
-            }
-        }
-    }
-
-    proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
-
-        #[test]
-        fn how_the_bytes_are_split_never_matters(
-            parts in prop::collection::vec(prop::sample::select(
-                vec![&b"<think>"[..], b"</think>", b"<", b"EN", b"D", b"\n", b"a", b"\xc3", b"\xa9", b"\xff"]), 0..12),
-            chunk in 1..5usize,
-        ) {
-            let bytes = parts.concat();
-            prop_assert_eq!(run(&bytes, chunk, false), run(&bytes, 1000, false));
-        }
-    }
 }

@@ -6,8 +6,9 @@
 
 use std::sync::Arc;
 
+use super::draft::Drafter;
 use super::prefixes::Prefixes;
-use super::prompt::{Prompt, shared_length};
+use super::prompt::{Prompt, Transcript, shared_length};
 use crate::llama::{Context, Model, Part, Token};
 use crate::task::Task;
 use crate::{Error, Result, Stage};
@@ -32,9 +33,13 @@ pub(super) struct Session {
     window: usize,
     threads: usize,
     tokens: Vec<Token>,
-    /// For recurrent models: the end of the fixed prefix and of the last message, shortest first.
+    /// How many of the last tokens have scores.
+    scored: usize,
+    /// For recurrent models: the ends of the fixed prefix and of the last message, then the
+    /// start of the last batch that had a guess in it.
     checkpoints: Vec<Checkpoint>,
     prefixes: Option<Prefixes>,
+    pub(super) transcript: Transcript,
 }
 
 impl Session {
@@ -53,15 +58,16 @@ impl Session {
             window,
             threads,
             tokens: Vec::new(),
+            scored: 0,
             checkpoints: Vec::new(),
             prefixes,
+            transcript: Transcript::default(),
         })
     }
 
     /// Returns to the longest start of `prompt` that is known, in memory or on disk, and gives its length.
     pub(super) fn rewind(&mut self, prompt: &Prompt) -> usize {
-        // The last token is always computed, for its logits.
-        self.truncate(shared_length(&self.tokens, &prompt.tokens).min(prompt.tokens.len() - 1));
+        self.keep_start_of(&prompt.tokens);
         let fixed = &prompt.tokens[..prompt.fixed];
         if self.tokens.len() < fixed.len()
             && let Some(state) = self.prefixes.as_ref().and_then(|prefixes| prefixes.load(fixed))
@@ -81,17 +87,41 @@ impl Session {
         self.tokens.len()
     }
 
-    /// Reads the rest of `tokens`, which are `prompt` and the reply so far, and scores the next token.
-    pub(super) fn advance(
+    /// Scores the token that follows `tokens`, which are `prompt` and the reply so far.
+    ///
+    /// The drafter's guess at the tokens after that is computed in the same batch. As far as the
+    /// reply bears it out, later calls only look their scores up.
+    pub(super) fn scores(
         &mut self,
         tokens: &[Token],
         prompt: &Prompt,
+        drafter: &mut Drafter,
         task: &Task,
     ) -> Result<&[f32]> {
+        if self.tokens.starts_with(tokens) && self.tokens.len() - tokens.len() < self.scored {
+            drafter.right_guesses += 1;
+        } else {
+            self.keep_start_of(tokens);
+            let unread = tokens.len() - self.tokens.len();
+            let is_replying = self.tokens.len() >= prompt.tokens.len();
+            let guess = if is_replying { drafter.guess(tokens, unread) } else { Vec::new() };
+            match &guess[..guess.len().min(self.window - tokens.len())] {
+                [] => self.read(tokens, prompt, task)?,
+                guess => {
+                    self.checkpoint(prompt);
+                    let batch = [&tokens[self.tokens.len()..], guess].concat();
+                    self.decode(&batch, guess.len() + 1, task)?;
+                }
+            }
+        }
+        let back = self.tokens.len() - tokens.len();
+        self.reserve(tokens.len())?.logits(back)
+    }
+
+    /// Reads the rest of `tokens`, in as many batches as it takes.
+    fn read(&mut self, tokens: &[Token], prompt: &Prompt, task: &Task) -> Result<()> {
         let start = self.tokens.len();
         let total = tokens.len() - start;
-        // A batch every few seconds on few cores, and full batches on many.
-        let batch = (self.threads * QUIET_TOKENS).min(Context::BATCH);
         let marks = [prompt.fixed, if self.model.is_recurrent() { prompt.settled } else { 0 }];
         let report = |done: usize| {
             if total > QUIET_TOKENS {
@@ -100,7 +130,10 @@ impl Session {
                 task.check()
             }
         };
+        // A batch every few seconds on few cores, and full batches on many.
+        let batch = (self.threads * QUIET_TOKENS).min(Context::BATCH);
 
+        self.reserve(tokens.len())?;
         report(0)?;
         while self.tokens.len() < tokens.len() {
             let from = self.tokens.len();
@@ -108,11 +141,7 @@ impl Session {
                 .into_iter()
                 .filter(|&mark| mark > from)
                 .fold(tokens.len().min(from + batch), usize::min);
-            if let Err(error) = self.reserve(tokens.len())?.decode(&tokens[from..to], task) {
-                self.recover();
-                return Err(error);
-            }
-            self.tokens.extend(&tokens[from..to]);
+            self.decode(&tokens[from..to], usize::from(to == tokens.len()), task)?;
             if marks.contains(&to) {
                 self.checkpoint(prompt);
             }
@@ -121,7 +150,21 @@ impl Session {
             }
             report(to - start)?;
         }
-        self.reserve(tokens.len())?.logits()
+        Ok(())
+    }
+
+    fn decode(&mut self, batch: &[Token], scored: usize, task: &Task) -> Result<()> {
+        let context = self.reserve(self.tokens.len() + batch.len())?;
+        context.decode(batch, scored, task).inspect_err(|_| self.recover())?;
+        self.tokens.extend(batch);
+        self.scored = scored;
+        Ok(())
+    }
+
+    /// Drops whatever `tokens` does not start with. Its last token is always computed anew, for its scores.
+    fn keep_start_of(&mut self, tokens: &[Token]) {
+        self.scored = 0;
+        self.truncate(shared_length(&self.tokens, tokens).min(tokens.len() - 1));
     }
 
     /// Drops what an interrupted batch left behind.
@@ -166,11 +209,10 @@ impl Session {
 
     fn checkpoint(&mut self, prompt: &Prompt) {
         if let Some(context) = self.context.as_mut().filter(|_| self.model.is_recurrent()) {
-            self.checkpoints.retain(|checkpoint| checkpoint.length == prompt.fixed);
-            self.checkpoints.push(Checkpoint {
-                length: self.tokens.len(),
-                state: context.state(Part::Recurrent),
-            });
+            let length = self.tokens.len();
+            let is_kept = |at| at < length && [prompt.fixed, prompt.settled].contains(&at);
+            self.checkpoints.retain(|checkpoint| is_kept(checkpoint.length));
+            self.checkpoints.push(Checkpoint { length, state: context.state(Part::Recurrent) });
         }
     }
 

@@ -1,5 +1,6 @@
 //! Real inference: on SmolLM2-135M, and on toy models with random weights for what it cannot show.
 
+mod families;
 mod toy;
 
 use std::fs;
@@ -10,18 +11,25 @@ use tokio::sync::Notify;
 
 use self::toy::Toy;
 use super::*;
+use crate::gguf::Storage;
 use crate::{Finish, Message, Role, Stage, Store};
 
 /// SmolLM2-135M-Instruct. Without it the test is a named skip for users and a failure in CI.
 async fn tiny_model() -> Option<PathBuf> {
     let store = Store::new(std::env::var_os("CARAVAN_TEST_CACHE").map(PathBuf::from)).unwrap();
     let fetched = store.fetch(Some("HuggingFaceTB/SmolLM2-135M-Instruct"), |_| {}).await;
-    let skip = |error: &Error| {
-        assert!(std::env::var_os("CI").is_none(), "CI needs the model: {error}");
-        let _ =
-            writeln!(std::io::stderr(), "SKIPPED {}: {error}", thread::current().name().unwrap());
-    };
-    fetched.inspect_err(skip).ok().map(|model| model.path)
+    fetched.inspect_err(|error| skip(&error.to_string())).ok().map(|model| model.path)
+}
+
+fn skip(reason: &str) {
+    assert!(std::env::var_os("CI").is_none(), "CI may skip nothing: {reason}");
+    let _ = writeln!(std::io::stderr(), "SKIPPED {}: {reason}", thread::current().name().unwrap());
+}
+
+fn open_template(path: &Path) -> template::Template {
+    let (task, _done, _watcher) = task::channel::<()>();
+    let model = llama::Model::load(path, llama::Offload::Layers(0), &task).unwrap();
+    template::Template::new(model.into()).unwrap()
 }
 
 async fn load(path: &Path) -> Engine {
@@ -157,16 +165,11 @@ async fn a_schema_is_obeyed_in_one_layout_however_wild_the_sampling() {
 #[tokio::test]
 async fn forcing_stops_short_of_a_token_that_the_model_might_lengthen() {
     let Some(path) = tiny_model().await else { return };
-    let (task, _done, _watcher) = task::channel::<()>();
-    let model = std::sync::Arc::new(llama::Model::load(&path, &task).unwrap());
+    let markup = open_template(&path).markup;
     let schema = &call_schema()["anyOf"][0];
-    let forced = grammar::Grammars::new(model.clone())
-        .unwrap()
-        .constrain(schema)
-        .unwrap()
-        .take_forced(99)
-        .unwrap();
-    assert_eq!(forced, model.tokenize(r#"{"name": "bash", "arguments": {"command":"#));
+    let forced =
+        schema::Schemas::new(&markup).unwrap().constrain(schema).unwrap().take_forced(99).unwrap();
+    assert_eq!(forced, markup.tokenize(r#"{"name": "bash", "arguments": {"command":"#));
 }
 
 #[tokio::test]
@@ -197,8 +200,8 @@ async fn a_message_cannot_spell_a_control_token() {
 
 #[tokio::test]
 async fn a_template_may_use_python_methods_refuse_a_system_turn_and_open_a_thought() {
-    let template = "{% for m in messages %}{% if m.role.startswith('sys') %}{{ raise_exception('no') }}{% endif %}\
-                    {{ strftime_now('%Y') }}{{ m.content.strip() }}{% endfor %}{% if enable_thinking %}<think>{% endif %}";
+    let template = "{{ strftime_now('%Y') }}{% for m in messages %}{% if m.role.startswith('sys') %}{{ raise_exception('no') }}{% endif %}\
+                    {{ m.content.strip() }}{% endfor %}{% if add_generation_prompt and enable_thinking %}<think>{% endif %}";
     let toy = Toy { template, ..Toy::default() }.write();
     let engine = load(toy.path()).await;
     let plain = run(&engine, &briefed("Hi")).await;
@@ -206,8 +209,9 @@ async fn a_template_may_use_python_methods_refuse_a_system_turn_and_open_a_thoug
         plain.prompt_tokens > 200 && plain.reasoning.is_empty() && !plain.text.is_empty(),
         "{plain:?}"
     );
+    // The limit of 12 tokens is the reply's, and does not cut the thought.
     let thinking = run(&engine, &Request { thinking: Some(100), ..briefed("Hi") }).await;
-    assert!(thinking.text.is_empty() && !thinking.reasoning.is_empty(), "{thinking:?}");
+    assert_eq!((thinking.reasoning.len(), thinking.text.len()), (100, 12), "{thinking:?}");
 
     // The budget ends the thought, and only then does the schema bind.
     let schema = Some(json!({"const": [1]}));
@@ -250,8 +254,10 @@ async fn reused_state_gives_the_reply_that_a_fresh_engine_gives() {
         let request = briefed("What is one and one?");
         let first = same_as_fresh(&engine, &request, 0).await;
         let next = continued(&request, &first, "And two?");
-        let second = same_as_fresh(&engine, &next, first.prompt_tokens - 1).await;
-        same_as_fresh(&engine, &next, second.prompt_tokens - 1).await;
+        // A hybrid model returns to the end of the last message, before `<|end|><|start|>assistant:`.
+        let reread = if hybrid { 12 } else { 1 };
+        let second = same_as_fresh(&engine, &next, first.prompt_tokens - reread).await;
+        same_as_fresh(&engine, &next, second.prompt_tokens - reread).await;
         assert_ne!(first.text, second.text, "the toy must heed its prompt");
 
         // Past the first context's capacity, and with an interruption on the way.
@@ -263,6 +269,66 @@ async fn reused_state_gives_the_reply_that_a_fresh_engine_gives() {
         same_as_fresh(&engine, &briefed("Who?"), 210).await;
         same_as_fresh(&load_saving(toy.path(), dir.path()).await, &briefed("Why?"), 210).await;
     }
+}
+
+#[tokio::test]
+async fn guessing_ahead_writes_what_single_steps_write() {
+    for hybrid in [false, true] {
+        let toy = Toy { hybrid, ..Toy::default() }.write();
+        let request = Request { max_tokens: Some(400), ..ask("Begin") };
+        let options = Options { threads: 2, ..Options::default() };
+        let reply = run(&Engine::load(toy.path(), options).await.unwrap(), &request).await;
+
+        let markup = open_template(toy.path()).markup;
+        let (task, _done, _watcher) = task::channel::<()>();
+        let mut context = llama::Context::new(markup.model().clone(), 512, 1).unwrap();
+        let mut unread = markup.tokenize("<|start|>user:Begin<|end|><|start|>assistant:");
+        let mut sampler = sampler::Sampler::new(&request.sampling);
+        let mut stepped = String::new();
+        while stepped.len() < 400 {
+            context.decode(&unread, 1, &task).unwrap();
+            unread = vec![sampler.pick(context.logits(0).unwrap(), None).unwrap()];
+            stepped += &markup.spell(&unread);
+        }
+        assert_eq!(reply.text, stepped, "hybrid: {hybrid}");
+        assert!(reply.guessed_tokens > 0, "hybrid: {hybrid}: {reply:?}");
+    }
+}
+
+#[test]
+fn four_bit_weights_give_the_scores_that_their_numbers_give_in_batches_of_any_size() {
+    let (task, _done, _watcher) = task::channel::<()>();
+    for rounding in [Storage::Q4_0, Storage::Q4K] {
+        let scores = |storage| {
+            let toy = Toy { rounding: Some(rounding), storage, ..Toy::default() }.write();
+            let model = llama::Model::load(toy.path(), llama::Offload::Layers(0), &task).unwrap();
+            let mut context = llama::Context::new(model.into(), 512, 2).unwrap();
+            let mut scores = Vec::new();
+            for length in [1, 3, 4, 7, 16, 41] {
+                let scored = length.min(llama::Context::MAX_SCORED);
+                let tokens: Vec<_> = (0..length).map(|at| (length + at * 5) as u32).collect();
+                context.decode(&tokens, scored, &task).unwrap();
+                (0..scored).for_each(|back| scores.push(context.logits(back).unwrap().to_vec()));
+            }
+            scores
+        };
+        for (quantized, exact) in scores(rounding).iter().zip(scores(Storage::F32)) {
+            let error: f32 = quantized.iter().zip(&exact).map(|(a, b)| (a - b).powi(2)).sum();
+            let size: f32 = exact.iter().map(|score| score.powi(2)).sum();
+            // Activations are rounded to eight bits, and that is all the error there may be.
+            assert!((error / size).sqrt() < 0.03, "{rounding:?}: {error} of {size}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn most_of_a_copy_is_guessed() {
+    let Some(model) = tiny_model().await else { return };
+    let text = "The committee met on Tuesday and agreed to move the telescope to the northern ridge, \
+                where the air is drier and the nights are darker than in the valley.";
+    let request = Request { max_tokens: Some(60), ..ask(&format!("Repeat this exactly: {text}")) };
+    let reply = run(&load(&model).await, &request).await;
+    assert!(reply.text.contains(text) && reply.guessed_tokens >= 15, "{reply:?}");
 }
 
 #[tokio::test]

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use llama_cpp_sys_2 as sys;
 
+use super::backend::Threads;
 use super::{LOGGED_ERROR, Model, Token, logged_error};
 use crate::task::Task;
 use crate::{Error, Result};
@@ -22,7 +23,7 @@ pub(crate) enum Part {
 
 pub(crate) struct Context {
     raw: NonNull<sys::llama_context>,
-    pool: *mut sys::ggml_threadpool,
+    _threads: Threads,
     model: Arc<Model>,
 }
 
@@ -33,34 +34,49 @@ impl Context {
     /// The most tokens that one call of [`Self::decode`] takes.
     pub(crate) const BATCH: usize = 512;
 
+    /// The most tokens of one batch that get scores. Each takes a number for the whole vocabulary.
+    pub(crate) const MAX_SCORED: usize = 16;
+
+    pub(super) fn params(capacity: usize) -> sys::llama_context_params {
+        sys::llama_context_params {
+            n_ctx: u32::try_from(capacity.max(Self::BATCH)).unwrap_or(u32::MAX),
+            n_batch: Self::BATCH as u32,
+            n_ubatch: Self::BATCH as u32,
+            n_outputs_max: Self::MAX_SCORED as u32,
+            // SAFETY: the function takes nothing and returns plain values.
+            ..unsafe { sys::llama_context_default_params() }
+        }
+    }
+
     /// A context with room for `capacity` tokens.
     pub(crate) fn new(model: Arc<Model>, capacity: usize, threads: usize) -> Result<Self> {
         LOGGED_ERROR.take();
         // SAFETY: the context keeps the model alive, and owns the pool that it is given.
         unsafe {
-            let mut params = sys::llama_context_default_params();
-            params.n_ctx = capacity.max(Self::BATCH) as u32;
-            (params.n_batch, params.n_ubatch) = (Self::BATCH as u32, Self::BATCH as u32);
-            (params.n_threads, params.n_threads_batch) = (threads as i32, threads as i32);
+            let mut params = Self::params(capacity);
+            params.n_threads = threads as i32;
+            params.n_threads_batch = threads as i32;
             let raw = NonNull::new(sys::llama_init_from_model(model.raw.as_ptr(), params))
                 .ok_or_else(|| {
                     Error::Engine(format!("no room for {capacity} tokens: {}", logged_error()))
                 })?;
-            let pool =
-                sys::ggml_threadpool_new(&mut sys::ggml_threadpool_params_default(threads as i32));
-            sys::llama_attach_threadpool(raw.as_ptr(), pool, pool);
-            Ok(Self { raw, pool, model })
+            let threads = Threads::new(threads);
+            sys::llama_attach_threadpool(raw.as_ptr(), threads.pool, threads.pool);
+            Ok(Self { raw, _threads: threads, model })
         }
     }
 
-    /// Appends tokens. After an error the context must be rolled back or cleared.
-    pub(crate) fn decode(&mut self, tokens: &[Token], task: &Task) -> Result<()> {
+    /// Appends tokens, and scores what could follow each of the last `scored`.
+    /// After an error the context must be rolled back or cleared.
+    pub(crate) fn decode(&mut self, tokens: &[Token], scored: usize, task: &Task) -> Result<()> {
         unsafe extern "C" fn cancelled(task: *mut c_void) -> bool {
             // SAFETY: `decode` passes its task and withdraws it before it returns.
             unsafe { &*task.cast::<Task>() }.is_cancelled()
         }
 
-        assert!(tokens.len() <= Self::BATCH);
+        assert!(tokens.len() <= Self::BATCH && scored <= Self::MAX_SCORED);
+        let mut is_scored: Vec<i8> =
+            (0..tokens.len()).rev().map(|at| (at < scored).into()).collect();
         LOGGED_ERROR.take();
         let raw = self.raw.as_ptr();
         // SAFETY: llama.cpp only reads the tokens, and checks that each is in the vocabulary.
@@ -72,6 +88,7 @@ impl Context {
             );
             let batch =
                 sys::llama_batch_get_one(tokens.as_ptr().cast_mut().cast(), tokens.len() as i32);
+            let batch = sys::llama_batch { logits: is_scored.as_mut_ptr(), ..batch };
             let status = sys::llama_decode(raw, batch);
             sys::llama_set_abort_callback(raw, None, ptr::null_mut());
             status
@@ -83,11 +100,11 @@ impl Context {
         }
     }
 
-    /// The model's score for each token that could follow the last one decoded.
-    pub(crate) fn logits(&mut self) -> Result<&[f32]> {
+    /// The model's score for each token that could follow the one `back` places before the last.
+    pub(crate) fn logits(&mut self, back: usize) -> Result<&[f32]> {
         // SAFETY: a row has one score for each token, and stays until the context is next changed.
         unsafe {
-            let row = NonNull::new(sys::llama_get_logits_ith(self.raw.as_ptr(), -1));
+            let row = NonNull::new(sys::llama_get_logits_ith(self.raw.as_ptr(), -1 - back as i32));
             let row = row.ok_or_else(|| Error::Engine(logged_error()))?;
             Ok(std::slice::from_raw_parts(row.as_ptr(), self.model.vocab_size() as usize))
         }
@@ -150,10 +167,7 @@ impl Context {
 
 impl Drop for Context {
     fn drop(&mut self) {
-        // SAFETY: both are ours, and the pool outlives the context that uses it.
-        unsafe {
-            sys::llama_free(self.raw.as_ptr());
-            sys::ggml_threadpool_free(self.pool);
-        }
+        // SAFETY: the context is ours, and its threads are dropped only after it.
+        unsafe { sys::llama_free(self.raw.as_ptr()) }
     }
 }

@@ -4,8 +4,12 @@
 //! model and the context are held here. llama.cpp never writes to the terminal: what
 //! it logs as an error is kept for our own messages.
 
+mod backend;
+pub(crate) mod chat;
 mod context;
+mod grammar;
 mod model;
+mod offload;
 pub(crate) mod quantize;
 
 use std::cell::RefCell;
@@ -15,8 +19,11 @@ use std::{ptr, thread};
 
 use llama_cpp_sys_2 as sys;
 
+pub(crate) use backend::instructions;
 pub(crate) use context::{Context, Part};
+pub(crate) use grammar::Grammar;
 pub(crate) use model::{Control, Model};
+pub(crate) use offload::Offload;
 
 pub(crate) type Token = u32;
 
@@ -39,6 +46,7 @@ fn init() {
     INIT.call_once(|| unsafe {
         sys::llama_log_set(Some(log), ptr::null_mut());
         sys::ggml_set_abort_callback(Some(abort));
+        backend::choose();
         sys::llama_backend_init();
     });
 }

@@ -9,13 +9,16 @@ use std::ptr::{self, NonNull};
 
 use llama_cpp_sys_2 as sys;
 
-use super::{Token, logged_error};
+use super::offload::Placement;
+use super::{LOGGED_ERROR, Offload, Token, logged_error};
 use crate::error::size;
 use crate::task::Task;
 
 pub(crate) struct Model {
     pub(super) raw: NonNull<sys::llama_model>,
-    vocab: *const sys::llama_vocab,
+    pub(super) vocab: *const sys::llama_vocab,
+    /// llama.cpp keeps pointers into it.
+    _placement: Placement,
 }
 
 // SAFETY: a loaded model is immutable, and llama.cpp documents its tokenizer as thread-safe.
@@ -23,7 +26,7 @@ unsafe impl Send for Model {}
 // SAFETY: as above.
 unsafe impl Sync for Model {}
 
-/// A token that structures a conversation.
+/// A token that was added to the vocabulary, as those that structure a conversation are.
 #[derive(Clone, Copy)]
 pub(crate) struct Control {
     pub(crate) token: Token,
@@ -47,7 +50,7 @@ macro_rules! facts {
 
 impl Model {
     /// The error is the reason, without the path.
-    pub(crate) fn load(path: &Path, task: &Task) -> Result<Self, String> {
+    pub(crate) fn load(path: &Path, offload: Offload, task: &Task) -> Result<Self, String> {
         unsafe extern "C" fn keep_going(_progress: f32, task: *mut c_void) -> bool {
             // SAFETY: `load` passes its task, which outlives the loading.
             !unsafe { &*task.cast::<Task>() }.is_cancelled()
@@ -57,14 +60,16 @@ impl Model {
         let c_path =
             CString::new(path.as_os_str().as_bytes()).map_err(|error| error.to_string())?;
         check_file(path, &c_path)?;
-        // SAFETY: the path and the task outlive the call, and a null result is not used.
+        let placement = offload.place(&c_path);
+        LOGGED_ERROR.take();
+        // SAFETY: the path, placement and task outlive the call, and a null result is not used.
         let model = unsafe {
-            let mut params = sys::llama_model_default_params();
+            let mut params = placement.params;
             params.progress_callback = Some(keep_going);
             params.progress_callback_user_data = ptr::from_ref(task).cast_mut().cast();
             let raw = NonNull::new(sys::llama_model_load_from_file(c_path.as_ptr(), params));
             let raw = raw.ok_or_else(logged_error)?;
-            Self { raw, vocab: sys::llama_model_get_vocab(raw.as_ptr()) }
+            Self { raw, vocab: sys::llama_model_get_vocab(raw.as_ptr()), _placement: placement }
         };
         if model.writes_text() {
             Ok(model)
@@ -80,6 +85,7 @@ impl Model {
         fn trained_window(m) -> usize = sys::llama_model_n_ctx_train(m.raw.as_ptr()).max(0) as usize;
         fn sliding_window(m) -> usize = sys::llama_model_n_swa(m.raw.as_ptr()).max(0) as usize;
         fn weight_bytes(m) -> u64 = sys::llama_model_size(m.raw.as_ptr());
+        fn parameters(m) -> u64 = sys::llama_model_n_params(m.raw.as_ptr());
         /// Whether some layers fold the past into a state that cannot be rolled back.
         fn is_recurrent(m) -> bool =
             sys::llama_model_is_recurrent(m.raw.as_ptr()) || sys::llama_model_is_hybrid(m.raw.as_ptr());
@@ -89,7 +95,6 @@ impl Model {
         fn kv_heads(m) -> u64 = sys::llama_model_n_head_kv(m.raw.as_ptr()).max(1) as u64;
         fn vocab_size(m) -> Token = sys::llama_vocab_n_tokens(m.vocab).max(0) as Token;
         fn bos(m) -> Option<Token> = sys::llama_vocab_bos(m.vocab).try_into().ok();
-        fn eos(m) -> Option<Token> = sys::llama_vocab_eos(m.vocab).try_into().ok();
         fn wants_bos(m) -> bool = sys::llama_vocab_get_add_bos(m.vocab);
         fn chat_template(m) -> Option<String> = sys::llama_model_chat_template(m.raw.as_ptr(), ptr::null())
             .as_ref()
@@ -157,9 +162,7 @@ impl Model {
         // SAFETY: the token exists.
         let attributes = unsafe { sys::llama_vocab_get_attr(self.vocab, self.checked(token)) };
         let has = |attribute| attributes & attribute != 0;
-        // llama.cpp demotes some, such as `<|start|>`, to ordinary added tokens.
-        let always_matched =
-            has(sys::LLAMA_TOKEN_ATTR_USER_DEFINED) && self.spelling(token).starts_with(b"<|");
+        let always_matched = has(sys::LLAMA_TOKEN_ATTR_USER_DEFINED);
         (always_matched || has(sys::LLAMA_TOKEN_ATTR_CONTROL | sys::LLAMA_TOKEN_ATTR_UNKNOWN)).then(
             || Control {
                 token,

@@ -56,6 +56,18 @@ pub(crate) fn quantize(row: &[f32], storage: Storage) -> Vec<u8> {
     }
 }
 
+/// The numbers that `row` stands for once it is in `storage`.
+#[cfg(test)]
+pub(crate) fn rounded(row: &[f32], storage: Storage) -> Vec<f32> {
+    let (blocks, mut numbers) = (quantize(row, storage), row.to_vec());
+    // SAFETY: `blocks` holds as many numbers as `numbers` has room for.
+    unsafe {
+        let decode = (*sys::ggml_get_type_traits(storage.ggml_type())).to_float.unwrap();
+        decode(blocks.as_ptr().cast(), numbers.as_mut_ptr(), row.len() as i64);
+    }
+    numbers
+}
+
 /// What `llama-quantize` does, for tests to compare with.
 #[cfg(test)]
 pub(crate) fn quantize_file(from: &std::path::Path, to: &std::path::Path, kind: sys::llama_ftype) {

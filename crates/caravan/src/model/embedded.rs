@@ -1,7 +1,7 @@
 //! llama.cpp in this process, as a [`Model`].
 //!
-//! Nothing is fetched or loaded before the first request. The engine takes text
-//! alone: wrap it in [`TextCalls`](super::TextCalls) to give it tools.
+//! Nothing is fetched or loaded before the first request. Tools go through the model's own chat
+//! template. If that has none, wrap the model in [`TextCalls`](super::TextCalls) to give it tools.
 
 use std::path::PathBuf;
 
@@ -10,9 +10,12 @@ use caravan_embedded as engine;
 use tokio::sync::OnceCell;
 
 use super::{
-    Description, Model, ModelError, ModelErrorKind, Reply, Request, Stop, Thinking, ToolCalling,
+    Description, Effort, Model, ModelError, ModelErrorKind, Reply, Request, Stop, Thinking,
+    ToolCalling,
 };
-use crate::message::{EventKind, Events, Level, Message, Reasoning, Role, Unit, Usage};
+use crate::message::{
+    EventKind, Events, Level, Message, Reasoning, Role, ToolCall, ToolSpec, Unit, Usage,
+};
 
 /// Which model to run, and how.
 #[derive(Debug, Clone, Default)]
@@ -33,6 +36,8 @@ pub struct EmbeddedOptions {
     pub contexts: usize,
     /// By default the model's own window, at most 32,768 tokens, and less if memory is short.
     pub context_window: Option<usize>,
+    /// Layers to put on the GPU, in a build for one. By default, as many as fit.
+    pub gpu_layers: Option<usize>,
 }
 
 /// A model that runs in this process.
@@ -82,21 +87,27 @@ impl Embedded {
             options.threads = self.options.threads;
             options.contexts = self.options.contexts;
             options.window = self.options.context_window;
+            options.gpu_layers = self.options.gpu_layers;
             options.prefix_dir = Some(self.store()?.dir().join("prefixes"));
             let engine = engine::Engine::load(&file.path, options).await.map_err(failure)?;
-            let (wanted, fitting) = (self.options.contexts, engine.contexts());
+            let facts = engine.facts();
+            events.log(Level::Debug, format!("the engine computes with {}", facts.instructions));
+            let (wanted, fitting) = (self.options.contexts, facts.contexts);
             if fitting < wanted {
                 let shortage = format!("the model has room for {fitting} of {wanted} contexts");
                 let advice = "requests take turns; more fit in more memory, or with a smaller context_window";
                 events.log(Level::Warn, format!("{shortage}: {advice}"));
             }
             let description = Description {
-                tool_calling: ToolCalling::Text,
+                tool_calling: if facts.takes_tools {
+                    ToolCalling::Native
+                } else {
+                    ToolCalling::Text
+                },
                 constrains: true,
-                class: super::Class::Set(super::Size::Small),
-                ..Description::new(super::EMBEDDED, file.name, engine.window())
+                ..Description::new(super::EMBEDDED, file.name, facts.window)
             };
-            Ok((engine, description))
+            Ok((engine, description.with_parameters(facts.parameters)))
         };
         self.loaded.get_or_try_init(load).await
     }
@@ -109,8 +120,23 @@ impl Model for Embedded {
     }
 
     async fn complete(&self, request: &Request, events: &Events) -> Result<Reply, ModelError> {
-        let request = translate(request)?;
+        // A tool's picture is left out: its result names it, and the run can go on.
+        if request
+            .messages
+            .iter()
+            .any(|message| message.role == Role::User && !message.images.is_empty())
+        {
+            let reason = "the embedded model cannot see images: use a provider with a vision model";
+            return Err(ModelError::new(ModelErrorKind::Config, reason));
+        }
         let (engine, description) = self.load(events).await?;
+        if !request.tools.is_empty() && description.tool_calling == ToolCalling::Text {
+            let reason = format!(
+                "the chat template of {description} has no tools: set tool_call_mode to auto"
+            );
+            return Err(ModelError::new(ModelErrorKind::Config, reason));
+        }
+        let request = translate(request, &description.to_string());
         let mut started = false;
         let report = |event| {
             let is_reply = matches!(event, engine::Event::Text(_) | engine::Event::Reasoning(_));
@@ -123,8 +149,9 @@ impl Model for Embedded {
 
         let reasoning = Some(reply.reasoning).filter(|text| !text.is_empty());
         let reasoning = reasoning.map(|text| Reasoning::new(description.to_string(), text));
+        let calls = reply.calls.into_iter().map(|it| ToolCall::new(it.id, it.name, it.arguments));
         Ok(Reply {
-            message: Message { reasoning, ..Message::new(Role::Assistant, reply.text) },
+            message: Message { reasoning, ..Message::assistant(reply.text, calls.collect()) },
             usage: Some(Usage {
                 prompt_tokens: reply.prompt_tokens as u64,
                 completion_tokens: reply.output_tokens as u64,
@@ -139,44 +166,58 @@ impl Model for Embedded {
     }
 }
 
-fn translate(request: &Request) -> Result<engine::Request, ModelError> {
-    let refuse = |reason| Err(ModelError::new(ModelErrorKind::Config, reason));
-    // A tool's picture is left out: its result names it, and the run can go on.
-    let shows_picture =
-        |message: &Message| message.role == Role::User && !message.images.is_empty();
-    if request.messages.iter().any(|message| shows_picture(message)) {
-        return refuse("the embedded model cannot see images: use a provider with a vision model");
-    }
-    if !request.tools.is_empty() {
-        return refuse("the embedded model has no native tool calls: set tool_call_mode to auto");
-    }
-
+fn translate(request: &Request, model: &str) -> engine::Request {
     let system = (!request.system.is_empty())
         .then(|| engine::Message::new(engine::Role::System, &*request.system));
     let fixed = request.fixed + usize::from(system.is_some());
-    let turns = request.messages.iter().map(|message| match message.role {
-        Role::Assistant => engine::Message::new(engine::Role::Assistant, &message.content),
-        Role::User | Role::Note | Role::Summary | Role::Tool => {
-            engine::Message::new(engine::Role::User, &message.content)
-        }
-    });
+    let turns = request.messages.iter().map(|message| turn(message, model));
+    let tools = |specs: &[ToolSpec]| -> Vec<_> {
+        let tool = |ToolSpec { name, description, parameters, .. }| engine::Tool {
+            name,
+            description,
+            parameters,
+        };
+        specs.iter().cloned().map(tool).collect()
+    };
 
     let options = &request.options;
     let mut translated = engine::Request::new(system.into_iter().chain(turns).collect());
     translated.fixed = fixed;
     translated.conversation = request.cache_key.to_string();
+    translated.tools = tools(&request.tools);
+    translated.next_calls = request.next_calls.as_deref().map(tools);
     translated.schema = request.schema.clone();
     translated.thinking = match options.thinking {
         Thinking::On(budget) => Some(budget as usize),
         Thinking::Auto | Thinking::Off => None,
     };
+    translated.effort = options.effort.map(|effort| match effort {
+        Effort::Low => "low",
+        Effort::Medium => "medium",
+        Effort::High => "high",
+    });
     translated.stop = options.stop.clone();
     translated.max_tokens = options.max_tokens.map(|tokens| tokens as usize);
     translated.sampling.temperature = options.temperature.unwrap_or(0.0) as f32;
     translated.sampling.top_k = options.top_k;
     translated.sampling.top_p = options.top_p.map(|share| share as f32);
     translated.sampling.seed = options.seed;
-    Ok(translated)
+    translated
+}
+
+fn turn(message: &Message, model: &str) -> engine::Message {
+    let role = match message.role {
+        Role::Assistant => engine::Role::Assistant,
+        Role::Tool => engine::Role::Tool,
+        Role::User | Role::Note | Role::Summary => engine::Role::User,
+    };
+    let mut turn = engine::Message::new(role, &message.content);
+    let own_reasoning = message.reasoning.as_ref().filter(|reasoning| reasoning.model == model);
+    turn.reasoning = own_reasoning.map(|reasoning| reasoning.text.clone()).unwrap_or_default();
+    let call = |ToolCall { id, name, arguments, .. }| engine::Call { id, name, arguments };
+    turn.calls = message.calls.iter().cloned().map(call).collect();
+    turn.call_id = message.call_id.clone().unwrap_or_default();
+    turn
 }
 
 fn forward(event: engine::Event, events: &Events) {

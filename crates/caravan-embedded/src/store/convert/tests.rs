@@ -108,9 +108,9 @@ fn llama_cpp_loads_the_result_with_its_template_and_tokens() {
     let (_dir, shards) = shards(&config);
     let file = convert(&read(&config, None).unwrap(), &shards).unwrap();
     let (task, _done, _watcher) = task::channel::<()>();
-    let model = crate::llama::Model::load(&file, &task).unwrap();
+    let model = crate::llama::Model::load(&file, crate::llama::Offload::Layers(0), &task).unwrap();
     assert_eq!(model.chat_template().as_deref(), Some(TEMPLATE));
-    assert_eq!((model.bos(), model.wants_bos(), model.eos()), (Some(4), false, Some(5)));
+    assert_eq!((model.bos(), model.wants_bos(), model.ends_turn(5)), (Some(4), false, true));
     assert_eq!(model.tokenize("bb"), [3], "no merge leads to this word");
 }
 

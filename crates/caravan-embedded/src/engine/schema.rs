@@ -11,14 +11,15 @@ use llguidance::toktrie::{SimpleVob, TokEnv, TokRxInfo, TokTrie, TokenizerEnv};
 use llguidance::{Matcher, ParserFactory};
 use serde_json::{Value, json};
 
+use super::markup::Markup;
 use crate::llama::{Model, Token};
 use crate::{Error, Result};
 
 /// Compiles schemas for one vocabulary.
-pub(super) struct Grammars(ParserFactory);
+pub(super) struct Schemas(ParserFactory);
 
 /// One reply's place in its schema.
-pub(super) struct Constraint(Matcher);
+pub(super) struct SchemaConstraint(Matcher);
 
 struct Vocabulary {
     model: Arc<Model>,
@@ -43,15 +44,16 @@ impl TokenizerEnv for Vocabulary {
     }
 }
 
-impl Grammars {
-    pub(super) fn new(model: Arc<Model>) -> Result<Self> {
+impl Schemas {
+    pub(super) fn new(markup: &Markup) -> Result<Self> {
+        let model = Arc::clone(markup.model());
         let tokens = 0..model.vocab_size();
         let ends: Vec<Token> = tokens.clone().filter(|&token| model.ends_turn(token)).collect();
         let &end =
             ends.first().ok_or_else(|| schema_error("the model has no token that ends a turn"))?;
         let word = |token| {
             let mut word = model.spelling(token);
-            if model.control(token).is_some() || ends.contains(&token) {
+            if markup.is_control(token) || ends.contains(&token) {
                 word.insert(0, TokTrie::SPECIAL_TOKEN_MARKER);
             }
             word
@@ -65,7 +67,7 @@ impl Grammars {
         Ok(Self(factory))
     }
 
-    pub(super) fn constrain(&self, schema: &Value) -> Result<Constraint> {
+    pub(super) fn constrain(&self, schema: &Value) -> Result<SchemaConstraint> {
         let mut schema = match schema {
             Value::Object(schema) => schema.clone(),
             Value::Bool(true) => serde_json::Map::new(),
@@ -84,11 +86,11 @@ impl Grammars {
             .0
             .create_parser(TopLevelGrammar::from_json_schema(schema.into()))
             .map_err(schema_error)?;
-        Ok(Constraint(Matcher::new(Ok(parser))))
+        Ok(SchemaConstraint(Matcher::new(Ok(parser))))
     }
 }
 
-impl Constraint {
+impl SchemaConstraint {
     /// Takes up to `limit` tokens that must come next. A token is left out if the
     /// model could prefer a longer one that starts with it, such as `"/` for `"`.
     pub(super) fn take_forced(&mut self, limit: usize) -> Result<Vec<Token>> {

@@ -1,0 +1,87 @@
+//! Guesses how a reply goes on, by finding its last words earlier in the conversation.
+//!
+//! A batch of a few tokens costs little more than one token, since both read all the weights. So
+//! a reply that copies, as an edit does, is written several tokens at a step. A guess is only ever
+//! checked against what the model chooses, and a wrong one costs time alone.
+
+use super::prompt::shared_length;
+use crate::llama::Token;
+
+/// The least evidence, in matching tokens, for each size of batch. ggml's kernels take rows in fours.
+const BATCHES: [(usize, usize); 3] = [(32, 16), (12, 8), (4, 4)];
+/// Matches are compared this far back, which tells apart most lines that are alike.
+const LONGEST_MATCH: usize = 64;
+/// A match of this length shows that the reply is copying.
+const COPYING: usize = 6;
+/// A copy departs from its source at an escape, a line number or a changed word, and
+/// mostly takes it up again within this many tokens.
+const DETOUR: usize = 12;
+
+#[derive(Default)]
+pub(super) struct Drafter {
+    copy: Option<Copy>,
+    pub(super) right_guesses: usize,
+}
+
+/// The tokens before `to` were last seen to be a copy of those before `from`.
+#[derive(Clone, Copy)]
+struct Copy {
+    from: usize,
+    to: usize,
+}
+
+impl Drafter {
+    /// What may follow `tokens`, to fill up a batch that has `unread` tokens in it already.
+    pub(super) fn guess(&mut self, tokens: &[Token], unread: usize) -> Vec<Token> {
+        self.copy = self.copy.and_then(|copy| {
+            let length = shared_length(&tokens[copy.from..], &tokens[copy.to..]);
+            let copy = Copy { from: copy.from + length, to: copy.to + length };
+            (tokens.len() - copy.to <= DETOUR).then_some(copy)
+        });
+        let resumes =
+            |end| self.copy.is_some_and(|copy| (copy.from..=copy.from + DETOUR).contains(&end));
+        let evidence = |end: usize| {
+            let pairs = tokens[..end].iter().rev().zip(tokens.iter().rev()).take(LONGEST_MATCH);
+            match pairs.take_while(|(earlier, latest)| earlier == latest).count() {
+                matched @ 1.. if resumes(end) => matched + COPYING,
+                matched => matched,
+            }
+        };
+        // Of equal matches it takes the first that resumes the copy, or else the latest.
+        let rank = |end: usize| (evidence(end), if resumes(end) { usize::MAX - end } else { end });
+        let Some(end) = (1..tokens.len()).max_by_key(|&end| rank(end)) else { return Vec::new() };
+        let evidence = evidence(end);
+        if evidence >= COPYING {
+            self.copy = Some(Copy { from: end, to: tokens.len() });
+        }
+        let batch = BATCHES.iter().find(|(least, _)| evidence >= *least).map_or(0, |row| row.1);
+        // A match just behind the end is a repetition, which goes on in the same way.
+        tokens[end..].iter().copied().cycle().take(batch.saturating_sub(unread)).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn guess(drafter: &mut Drafter, text: &str) -> String {
+        let tokens: Vec<Token> = text.chars().map(Token::from).collect();
+        drafter.guess(&tokens, 1).into_iter().filter_map(char::from_u32).collect()
+    }
+
+    #[test]
+    fn the_longer_the_match_the_more_is_guessed() {
+        let source = "abcdefghijklmnopqrstuvwxyz";
+        let after = |reply| guess(&mut Drafter::default(), &format!("{source}|{reply}"));
+        assert_eq!([after("abc"), after("abcd"), after("abcdefghijkl")], ["", "efg", "mnopqrs"]);
+        assert_eq!(guess(&mut Drafter::default(), ""), "");
+    }
+
+    #[test]
+    fn a_copy_is_taken_up_again_after_a_changed_word() {
+        let (mut drafter, source) = (Drafter::default(), "abcdefghijklmnopqrstuvwxyz l0123");
+        assert_eq!(guess(&mut drafter, &format!("{source}|abcdefg")), "hij");
+        assert_eq!(guess(&mut drafter, &format!("{source}|abcdefgh#")), "");
+        assert_eq!(guess(&mut drafter, &format!("{source}|abcdefgh#l")), "mno");
+    }
+}

@@ -1,0 +1,89 @@
+//! Decides which of a model's layers go to a GPU.
+
+use std::ffi::CStr;
+use std::ptr;
+use std::sync::{Mutex, PoisonError};
+
+use llama_cpp_sys_2 as sys;
+
+use super::Context;
+
+/// Memory to leave free on each GPU, as llama.cpp's own programs do.
+const MARGIN_BYTES: usize = 1 << 30;
+
+#[derive(Clone, Copy)]
+pub(crate) enum Offload {
+    /// This many layers, whether or not they fit.
+    Layers(usize),
+    /// As many as fit beside the cache of this many tokens.
+    Fit { tokens: usize },
+}
+
+/// Parameters to load a model with, and the arrays that they point to.
+pub(super) struct Placement {
+    pub(super) params: sys::llama_model_params,
+    shares: Vec<f32>,
+    overrides: Vec<sys::llama_model_tensor_buft_override>,
+}
+
+impl Offload {
+    pub(super) fn place(self, model: &CStr) -> Placement {
+        let mut placement = Placement::default();
+        match self {
+            Self::Layers(layers) => {
+                placement.params.n_gpu_layers = i32::try_from(layers).unwrap_or(i32::MAX);
+            }
+            // SAFETY: the function only reads the list of devices.
+            Self::Fit { tokens } if unsafe { sys::llama_supports_gpu_offload() } => {
+                if !placement.fit(model, tokens) {
+                    // The CPU is slower, but loading there does not run out of memory midway.
+                    return Self::Layers(0).place(model);
+                }
+            }
+            Self::Fit { .. } => {}
+        }
+        placement
+    }
+}
+
+impl Default for Placement {
+    fn default() -> Self {
+        let none =
+            sys::llama_model_tensor_buft_override { pattern: ptr::null(), buft: ptr::null_mut() };
+        // SAFETY: these functions take nothing and return plain values.
+        unsafe {
+            Self {
+                params: sys::llama_model_default_params(),
+                shares: vec![0.0; sys::llama_max_devices()],
+                overrides: vec![none; sys::llama_max_tensor_buft_overrides()],
+            }
+        }
+    }
+}
+
+impl Placement {
+    /// Whether llama.cpp found a placement that fits.
+    fn fit(&mut self, model: &CStr, tokens: usize) -> bool {
+        // It swaps the global logger while it measures.
+        static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
+        let _turn = ONE_AT_A_TIME.lock().unwrap_or_else(PoisonError::into_inner);
+        super::chat::silence();
+        let mut context = Context::params(tokens);
+        let mut margins = vec![MARGIN_BYTES; self.shares.len()];
+        // SAFETY: each array has the length that common/fit.h asks for.
+        let status = unsafe {
+            sys::llama_rs_fit_params(
+                model.as_ptr(),
+                &mut self.params,
+                &mut context,
+                self.shares.as_mut_ptr(),
+                self.overrides.as_mut_ptr(),
+                margins.as_mut_ptr(),
+                context.n_ctx,
+                ptr::null(),
+                sys::GGML_LOG_LEVEL_ERROR,
+            )
+        };
+        status == 0
+    }
+}
