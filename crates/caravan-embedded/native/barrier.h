@@ -13,12 +13,8 @@
 // The lowest bit of `n_barrier_passed` says that a thread sleeps. The others count the barriers passed.
 #define HAS_SLEEPER 1u
 
-static uint64_t spin_cycles(void) {
-    static uint64_t cycles;
-    if (!cycles) { const char * text = getenv("SPIN"); cycles = text ? strtoull(text, 0, 10) : 100000; }
-    return cycles;
-}
-#define SPIN_CYCLES spin_cycles()
+// About 0.1 ms. With a tenth of that, threads sleep when they need not, and lose their core to others.
+#define SPIN_CYCLES 300000
 
 void ggml_barrier(struct ggml_threadpool * tp) {
     const int threads = atomic_load_explicit(&tp->n_graph, memory_order_relaxed) & GGML_THREADPOOL_N_THREADS_MASK;

@@ -36,8 +36,9 @@ pub(crate) async fn run(args: Args, flags: &Flags) -> anyhow::Result<ExitCode> {
         let layers: Vec<_> =
             parts.iter().map(|(name, tokens)| json!({"name": name, "tokens": tokens})).collect();
         let messages = request.messages.iter();
-        let messages =
-            messages.map(|message| json!({"role": role(message), "content": message.content}));
+        let messages = messages.map(
+            |message| json!({"role": role(message), "content": message.content, "calls": message.calls}),
+        );
         let report = json!({
             "ok": true,
             "provider": model.provider,
@@ -57,7 +58,8 @@ pub(crate) async fn run(args: Args, flags: &Flags) -> anyhow::Result<ExitCode> {
         outln!("\n[tool] {}", json!(tool));
     }
     for message in &request.messages {
-        outln!("\n[{}]\n{}", role(message), message.content);
+        let calls = message.calls.iter().map(|call| format!("{}({})", call.name, call.arguments));
+        outln!("\n[{}]\n{}{}", role(message), message.content, calls.collect::<String>());
     }
     errln!("\nEstimated tokens:");
     parts.iter().for_each(|(name, tokens)| errln!("{tokens:>8}  {name}"));
@@ -81,5 +83,9 @@ async fn preview(args: &Args, flags: &Flags) -> anyhow::Result<Preview> {
 
 /// The role that a message is sent in.
 fn role(message: &Message) -> &'static str {
-    if message.role == Role::Assistant { "assistant" } else { "user" }
+    match message.role {
+        Role::Assistant => "assistant",
+        Role::Tool => "tool",
+        _ => "user",
+    }
 }

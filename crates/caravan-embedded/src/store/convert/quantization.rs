@@ -10,8 +10,8 @@ use super::config::Config;
 use super::layout::Tensor;
 use crate::gguf::Storage;
 
-/// What a large checkpoint becomes unless its name says otherwise.
-const FOUR_BITS: Quantization = Quantization::Q4_K_M;
+/// What a large checkpoint becomes unless its name says otherwise. It is the fastest: see docs/figures.md.
+const FOUR_BITS: Quantization = Quantization::Q4_0;
 /// A model with fewer parameters loses too much at four bits, and is small enough at eight.
 const LARGE: u64 = 2_000_000_000;
 
