@@ -39,6 +39,8 @@ def read_samples(path, minimum_depth=10):
                 samples[row["name"]] = (row["tissue"], float(row["purity"]))
     return samples
 '''
+# A tool call holds an edit in a JSON string, where every quote and line end differs from the source.
+JSON_EDIT = EDIT.replace("the whole function and", '{"content": "the whole function"} as JSON and')
 WRITTEN = 64
 Speeds = dict[str, float]
 
@@ -118,6 +120,7 @@ def alone(engines: Engines) -> Speeds:
         "llama-server reads": timings["prompt_per_second"],
         "Caravan writes": writing,
         "Caravan copies": copying,
+        "Caravan copies into JSON": engines.writes(JSON_EDIT)[0],
         "llama-bench writes": bench_writing,
         "llama-server copies": timings["predicted_per_second"],
     }
@@ -149,6 +152,7 @@ def main() -> None:
         ("Caravan reads", "llama-bench reads"),
         ("Caravan writes", "llama-bench writes"),
         ("Caravan copies", "llama-bench writes"),
+        ("Caravan copies into JSON", "llama-bench writes"),
         ("Caravan reads", "Caravan reads, busy"),
         ("Caravan writes", "Caravan writes, busy"),
     ]:

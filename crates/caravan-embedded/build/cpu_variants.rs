@@ -65,7 +65,9 @@ pub(crate) fn build(ggml: &Path) {
     }
     let help = Command::new("ld").arg("--help").output().map(|ran| ran.stdout).unwrap_or_default();
     if !String::from_utf8_lossy(&help).contains("--force-group-allocation") {
-        return println!("cargo::warning=without GNU ld 2.29 or later, the engine uses only AVX2");
+        return println!(
+            "cargo::warning=without GNU ld 2.29, the engine is slower and its threads spin"
+        );
     }
 
     let out = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets it"));

@@ -85,7 +85,8 @@ pub struct Request {
     pub conversation: String,
     /// Offered through the model's chat template, which [has to take them](crate::Facts::takes_tools).
     pub tools: Vec<Tool>,
-    /// Makes the reply one call that fits one of these. The prompt still lists all of `tools`.
+    /// Makes the reply one call to one of these, each named once. The prompt still lists all of `tools`.
+    /// [`Facts::enforces_schemas`](crate::Facts::enforces_schemas) says how far their schemas bind.
     pub next_calls: Option<Vec<Tool>>,
     /// With no tools, a JSON schema that the reply obeys, laid out as `{"a": 1, "b": [2, 3]}`.
     pub schema: Option<Value>,

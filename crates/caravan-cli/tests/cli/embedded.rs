@@ -18,15 +18,18 @@ const SHA256: &str = "aca9e593cc629cbaa94cd5a07dc029424aad93e5129e5d11f8dcd2f139
 const PULL: [&str; 3] = ["models", "pull", "acme/tiny"];
 const CACHED: &str = ".cache/caravan/models/acme--tiny/tiny-Q4_K_M.gguf";
 
-/// The converted SmolLM2-135M-Instruct, pulled once into `$CARAVAN_TEST_CACHE` or the user's own cache.
+/// Pulls a model from the real hub into `$CARAVAN_TEST_CACHE` or the user's own cache.
+pub(crate) fn pull(model: &str) -> Ran {
+    let mut pull = Command::new(env!("CARGO_BIN_EXE_caravan"));
+    pull.args(["models", "pull", model, "--no-config"]);
+    pull.envs(std::env::var_os("CARAVAN_TEST_CACHE").map(|dir| ("CARAVAN_CACHE_DIR", dir)));
+    pull.output().unwrap().into()
+}
+
+/// The converted SmolLM2-135M-Instruct.
 pub(crate) fn tiny_model() -> Option<PathBuf> {
     static PULLED: OnceLock<Ran> = OnceLock::new();
-    let pulled = PULLED.get_or_init(|| {
-        let mut pull = Command::new(env!("CARGO_BIN_EXE_caravan"));
-        pull.args(["models", "pull", TINY, "--no-config"]);
-        pull.envs(std::env::var_os("CARAVAN_TEST_CACHE").map(|dir| ("CARAVAN_CACHE_DIR", dir)));
-        pull.output().unwrap().into()
-    });
+    let pulled = PULLED.get_or_init(|| pull(TINY));
     if pulled.code != Some(0) {
         skip(&format!("{TINY} ({})", pulled.stderr.lines().last().unwrap_or_default()));
         return None;

@@ -1,12 +1,13 @@
 //! Tasks on a real model, which nothing scripts.
 
 use std::fs::{self, File};
+use std::path::Path;
 use std::process::{Child, Command};
 
 use serde_json::Value;
 use tempfile::NamedTempFile;
 
-use crate::embedded::tiny_model;
+use crate::embedded::{pull, tiny_model};
 use crate::support::steps::lacks;
 use crate::support::{Home, eventually, require};
 
@@ -52,12 +53,8 @@ fn makes_a_sound_call(flags: &[&str]) {
     let transcript = home.read(report["transcript"].as_str().unwrap());
     let events: Vec<Value> = transcript.lines().map(|line| line.parse().unwrap()).collect();
     let last = |name: &str| events.iter().rfind(|event| event["event"] == name).unwrap();
-    let is_models =
-        |event: &&Value| event["call_id"].as_str().is_some_and(|id| id.starts_with("textcall"));
-    assert!(
-        events.iter().filter(is_models).any(|event| event["event"] == "tool_call_end"),
-        "{transcript}"
-    );
+    let mut after_a_reply = events.iter().skip_while(|event| event["event"] != "assistant_reply");
+    assert!(after_a_reply.any(|event| event["event"] == "tool_call_end"), "{transcript}");
     lacks(&transcript, "SCHEMA_MISMATCH");
     lacks(&transcript, "tool_not_found");
     assert!(
@@ -75,6 +72,68 @@ fn the_embedded_model_calls_a_tool() {
         "--set=threads=1",
         "--context-window=4096",
     ]);
+}
+
+/// The GGUF file `model` with another chat template.
+fn with_template(model: &Path, template: &str) -> Vec<u8> {
+    const KEY: &[u8] = b"tokenizer.chat_template";
+    let mut file = fs::read(model).unwrap();
+    // The key is followed by four bytes for the value's type, and eight for its length.
+    let at = file.windows(KEY.len()).position(|window| window == KEY).unwrap() + KEY.len() + 4;
+    let old_length = usize::from_le_bytes(file[at..at + 8].try_into().unwrap());
+    // The tensors stay aligned if the header grows by a multiple of 32 bytes.
+    let padding = " ".repeat((old_length % 32 + 32 - (template.len() + 4) % 32) % 32);
+    let template = format!("{template}{{#{padding}#}}");
+    file.splice(
+        at..at + 8 + old_length,
+        template.len().to_le_bytes().into_iter().chain(template.bytes()),
+    );
+    file
+}
+
+#[test]
+fn a_template_that_takes_tools_gets_them_and_the_model_calls_in_its_format() {
+    let Some(model) = tiny_model() else { return };
+    let template = r#"
+{%- for message in messages %}<|im_start|>{{ message.role }}
+{{ message.content }}
+{%- if loop.first %}{% for tool in tools or [] %} {{ tool.function.name }}{% endfor %}{% endif %}
+{%- for call in message.tool_calls or [] -%}
+<run>{"name": "{{ call.function.name }}", "arguments": {{ call.function.arguments | tojson }}}</run>
+{%- endfor %}<|im_end|>
+{% endfor %}
+{%- if add_generation_prompt %}<|im_start|>assistant
+{% endif %}"#;
+    let home = Home::empty().file("own.gguf", with_template(&model, template));
+    let own = home.workspace().join("own.gguf");
+    for (model, calls) in [(&model, "tool calls as"), (&own, "native tool calls")] {
+        let report = home.caravan(&["doctor", "-m", model.to_str().unwrap()]).stdout;
+        assert!(report.contains("small (135M parameters)") && report.contains(calls), "{report}");
+    }
+    let flags = [
+        "--set=threads=1",
+        "--set=gpu_layers=0",
+        "--set=tool_call_mode=native",
+        "--context-window=4096",
+    ];
+    makes_a_sound_call(&[&flags[..], &["-m", own.to_str().unwrap()]].concat());
+}
+
+#[test]
+#[ignore = "it downloads 6 GB, and takes minutes"]
+fn smollm3_reads_and_edits_through_its_own_calls_with_thinking_off_and_on() {
+    let model = pull("HuggingFaceTB/SmolLM3-3B").success().stdout;
+    for thinking in ["off", "on"] {
+        let home = Home::empty()
+            .file("NOTES", "We agreed to raise the database timeout to 75 seconds.\n")
+            .file("conf/db.ini", "port = 5432\ntimeout = 30\n");
+        let task =
+            "Read the notes to find the agreed timeout, then set it in the database configuration.";
+        let flags =
+            ["--set=tool_call_mode=native", "--thinking-mode", thinking, "--thinking-budget=300"];
+        home.caravan(&[&["run", task, "-m", model.trim_end()], &flags[..]].concat()).success();
+        assert_eq!(home.read("conf/db.ini"), "port = 5432\ntimeout = 75\n");
+    }
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
 use super::template::{Opening, Template};
 use crate::llama::Grammar;
@@ -16,10 +16,12 @@ pub(super) fn prepare(
 ) -> Result<(Applied, Parser, Grammar)> {
     let opening = template.call_opening.as_ref();
     let opening = opening.ok_or_else(|| Error::Template("it has no format for tools".into()))?;
-    let tools = one_for_each_name(request.next_calls.as_ref().unwrap_or(&request.tools));
+    let mut tools = request.next_calls.as_ref().unwrap_or(&request.tools).clone();
+    tools.iter_mut().for_each(|tool| drop_patterns(&mut tool.parameters));
     // One schema that no grammar can hold must not cost the use of every tool.
     prepare_for(template, request, opening, &tools).or_else(|_| {
-        prepare_for(template, request, opening, &tools.iter().map(loosened).collect::<Vec<_>>())
+        tools.iter_mut().for_each(|tool| loosen(&mut tool.parameters));
+        prepare_for(template, request, opening, &tools)
     })
 }
 
@@ -56,45 +58,24 @@ fn literal_pattern(text: &str) -> String {
     text.chars().flat_map(escaped).flatten().collect()
 }
 
-/// A template's grammar has one rule for a name, so forms of one tool become a form that covers them all.
-fn one_for_each_name(tools: &[Tool]) -> Vec<Tool> {
-    let mut merged: Vec<Tool> = Vec::new();
-    for tool in tools {
-        let Some(earlier) = merged.iter_mut().find(|earlier| earlier.name == tool.name) else {
-            merged.push(tool.clone());
-            continue;
-        };
-        let mut all = properties(earlier);
-        for (name, schema) in properties(tool) {
-            let known = all.entry(name).or_insert_with(|| schema.clone());
-            if *known != schema {
-                *known = json!({"anyOf": [known, schema]});
-            }
+/// Takes every `pattern` out. In the grammar that llama.cpp makes of one, `.` matches a closing quote.
+fn drop_patterns(schema: &mut Value) {
+    match schema {
+        Value::Object(fields) => {
+            fields.retain(|keyword, rule| keyword != "pattern" || !rule.is_string());
+            fields.values_mut().for_each(drop_patterns);
         }
-        let mut always = required(earlier);
-        always.retain(|name| required(tool).contains(name));
-        earlier.parameters = object_schema(all, always);
+        Value::Array(items) => items.iter_mut().for_each(drop_patterns),
+        _ => {}
     }
-    merged
 }
 
-/// The tool with only the names and types of its arguments.
-fn loosened(tool: &Tool) -> Tool {
-    let mut properties = properties(tool);
-    for schema in properties.values_mut() {
-        *schema = schema.get("type").map_or(json!({}), |kind| json!({"type": kind}));
+/// Leaves only the names and types of the arguments.
+fn loosen(schema: &mut Value) {
+    let mut properties = schema["properties"].as_object().cloned().unwrap_or_default();
+    for rule in properties.values_mut() {
+        *rule = rule.get("type").map_or(json!({}), |kind| json!({"type": kind}));
     }
-    Tool { parameters: object_schema(properties, required(tool)), ..tool.clone() }
-}
-
-fn properties(tool: &Tool) -> Map<String, Value> {
-    tool.parameters["properties"].as_object().cloned().unwrap_or_default()
-}
-
-fn required(tool: &Tool) -> Vec<Value> {
-    tool.parameters["required"].as_array().cloned().unwrap_or_default()
-}
-
-fn object_schema(properties: Map<String, Value>, required: Vec<Value>) -> Value {
-    json!({"type": "object", "properties": properties, "required": required})
+    let required = schema["required"].as_array().cloned().unwrap_or_default();
+    *schema = json!({"type": "object", "properties": properties, "required": required});
 }

@@ -19,13 +19,13 @@ const DETOUR: usize = 12;
 
 #[derive(Default)]
 pub(super) struct Drafter {
-    copy: Option<Copy>,
+    copy: Option<CopiedSpan>,
     pub(super) right_guesses: usize,
 }
 
 /// The tokens before `to` were last seen to be a copy of those before `from`.
 #[derive(Clone, Copy)]
-struct Copy {
+struct CopiedSpan {
     from: usize,
     to: usize,
 }
@@ -35,7 +35,7 @@ impl Drafter {
     pub(super) fn guess(&mut self, tokens: &[Token], unread: usize) -> Vec<Token> {
         self.copy = self.copy.and_then(|copy| {
             let length = shared_length(&tokens[copy.from..], &tokens[copy.to..]);
-            let copy = Copy { from: copy.from + length, to: copy.to + length };
+            let copy = CopiedSpan { from: copy.from + length, to: copy.to + length };
             (tokens.len() - copy.to <= DETOUR).then_some(copy)
         });
         let resumes =
@@ -52,7 +52,7 @@ impl Drafter {
         let Some(end) = (1..tokens.len()).max_by_key(|&end| rank(end)) else { return Vec::new() };
         let evidence = evidence(end);
         if evidence >= COPYING {
-            self.copy = Some(Copy { from: end, to: tokens.len() });
+            self.copy = Some(CopiedSpan { from: end, to: tokens.len() });
         }
         let batch = BATCHES.iter().find(|(least, _)| evidence >= *least).map_or(0, |row| row.1);
         // A match just behind the end is a repetition, which goes on in the same way.

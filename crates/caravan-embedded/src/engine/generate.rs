@@ -41,6 +41,7 @@ impl Generator {
             contexts: options.contexts.min(room.contexts(window)).max(1),
             parameters: model.parameters(),
             takes_tools: template.call_opening.is_some(),
+            enforces_schemas: template.enforces_schemas,
             instructions: llama::instructions(),
         };
         let open = |threads| {

@@ -83,10 +83,17 @@ impl Markup {
             Value::Array(items) => items.iter().map(|item| self.escape_json(item)).collect(),
             Value::Object(fields) => fields
                 .iter()
-                .map(|(key, value)| (self.escape(key), self.escape_json(value)))
+                .map(|(key, value)| (self.escape_key(key), self.escape_json(value)))
                 .collect(),
             other => other.clone(),
         }
+    }
+
+    /// A template may put a key in a tag, as in `<parameter=KEY>`, and so finish a name that the key begins.
+    fn escape_key(&self, key: &str) -> String {
+        let mut escaped = self.escape(&format!("{key}>"));
+        escaped.pop();
+        escaped
     }
 
     pub(super) fn tokenize(&self, markup: &str) -> Vec<Token> {

@@ -79,6 +79,9 @@ pub struct Facts {
     pub parameters: u64,
     /// Whether its chat template has a format for tools and calls.
     pub takes_tools: bool,
+    /// Whether a call's grammar holds all of its schema but a `pattern`. In a format that is not JSON, it
+    /// holds at most the names and types of top-level properties.
+    pub enforces_schemas: bool,
     /// The vector instructions that it computes with, such as `avx512_vnni`.
     pub instructions: &'static str,
 }

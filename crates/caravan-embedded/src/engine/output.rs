@@ -106,16 +106,17 @@ impl<'a> Output<'a> {
     }
 
     pub(super) fn push(&mut self, token: Token, emit: impl FnMut(Event)) {
-        if self.markup.is_control(token) {
-            self.push_control(token);
-        } else {
+        if !self.markup.is_control(token) {
             self.plain.extend(self.markup.model().spelling(token));
+        } else if !self.is_stray(token) {
+            self.closed = self.written() + &self.markup.spell(&[token]);
+            self.plain.clear();
         }
         let written = self.written();
         self.follow_thought(&written);
         self.is_stopped = find_any(&written, &self.form.stops).is_some();
         if let Ok(parsed) = self.parser.parse(&written, true) {
-            let mut parsed = self.tidy(parsed, true);
+            let mut parsed = self.tidy(parsed, &written, true);
             let (length, is_stopped) = before(&parsed.text, &self.stop);
             self.is_stopped |= is_stopped;
             parsed.text.truncate(parsed.text[..length].trim_end().len());
@@ -123,15 +124,13 @@ impl<'a> Output<'a> {
         }
     }
 
-    /// A control token that is no part of the format is left out, unless a call holds it.
-    fn push_control(&mut self, token: Token) {
+    /// Whether `token` is a control token that is no part of the format, such as the start of a turn.
+    /// Within a call it is kept, as text that the model copies.
+    pub(super) fn is_stray(&self, token: Token) -> bool {
         let name = self.markup.spell(&[token]);
         let Applied { markers, thought_start, thought_ends, stops, .. } = &self.form;
         let mut tags = markers.iter().chain([thought_start]).chain(thought_ends).chain(stops);
-        if self.is_calling || tags.any(|tag| tag.contains(&name)) {
-            self.closed = self.written() + &name;
-            self.plain.clear();
-        }
+        self.markup.is_control(token) && !self.is_calling && !tags.any(|tag| tag.contains(&name))
     }
 
     fn follow_thought(&mut self, written: &str) {
@@ -153,10 +152,11 @@ impl<'a> Output<'a> {
     pub(super) fn finish(mut self, finish: Finish, emit: impl FnMut(Event)) -> Parsed {
         let mut written = self.written();
         written.truncate(find_any(&written, &self.form.stops).map_or(written.len(), |(at, _)| at));
+        let followed = format!("{written}{ESCAPE}");
         let parse = |markup: &str| self.parser.parse(markup, finish == Finish::Length);
         let parsed = parse(&written).map(|parsed| match parsed.calls.is_empty() {
             // The parser holds back a last `<` as the start of a tag, unless something follows it.
-            true => parse(&format!("{written}{ESCAPE}")).unwrap_or(parsed),
+            true => parse(&followed).unwrap_or(parsed),
             false => parsed,
         });
         let parsed = parsed.unwrap_or_else(|_| {
@@ -165,7 +165,7 @@ impl<'a> Output<'a> {
             let start = if opened { self.form.thought_start.as_str() } else { "" };
             Parsed { text: [start, &written].concat(), ..Parsed::default() }
         });
-        let mut parsed = self.tidy(parsed, false);
+        let mut parsed = self.tidy(parsed, &followed, false);
         parsed.text.truncate(find_any(&parsed.text, &self.stop).map_or(usize::MAX, |(at, _)| at));
         if !parsed.calls.is_empty() {
             parsed.text.truncate(parsed.text.trim_end().len());
@@ -175,7 +175,7 @@ impl<'a> Output<'a> {
     }
 
     /// Takes out a thought that the parser did not expect, and turns the markup into text.
-    fn tidy(&self, mut parsed: Parsed, is_partial: bool) -> Parsed {
+    fn tidy(&self, mut parsed: Parsed, written: &str, is_partial: bool) -> Parsed {
         let (start, ends) = (&self.form.thought_start, &self.form.thought_ends);
         let mut text = parsed.text.as_str();
         if let Some(thought) = text.trim_start().strip_prefix(start) {
@@ -187,7 +187,7 @@ impl<'a> Output<'a> {
             text = "";
         }
         // Blank lines pad the tags of a thought.
-        parsed.text = unescape(text.trim_start_matches('\n'));
+        parsed.text = unescape(with_indentation(text.trim_start_matches('\n'), written));
         parsed.reasoning = unescape(&parsed.reasoning).trim().to_owned();
         parsed.calls.iter_mut().for_each(|call| call.arguments = unescape(&call.arguments));
         parsed
@@ -203,6 +203,13 @@ impl<'a> Output<'a> {
         send(&mut self.streamed.reasoning, &parsed.reasoning, Event::Reasoning);
         send(&mut self.streamed.text, &parsed.text, Event::Text);
     }
+}
+
+/// Some parsers strip the indentation of an answer's first line. One space is only a separator.
+fn with_indentation<'a>(text: &'a str, written: &'a str) -> &'a str {
+    let Some(at) = written.rfind(text).filter(|_| !text.is_empty()) else { return text };
+    let line = written[..at].trim_end_matches([' ', '\t']).len();
+    if &written[line..at] == " " { text } else { &written[line..at + text.len()] }
 }
 
 /// The place and length of the first of `markers` in `text`.

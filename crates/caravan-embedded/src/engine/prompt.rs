@@ -59,9 +59,15 @@ impl Transcript {
         let kept = self.ends.last().map(|end| (end.message, &self.markup[..end.at]));
         let extended =
             kept.filter(|(_, kept)| !fresh.starts_with(kept)).and_then(|(message, kept)| {
-                // The tools are listed in what is kept, and are not to be listed again.
-                let tools = if template.moves_tools { Vec::new() } else { request.tools.clone() };
-                let request = Request { tools, ..request.clone() };
+                let (mut request, mut message) = (request.clone(), message);
+                if template.moves_tools {
+                    // What is kept has the tools and the system prompt, which are not to come again.
+                    request.tools.clear();
+                    if message > 0 && request.messages[0].role == Role::System {
+                        request.messages.remove(0);
+                        message -= 1;
+                    }
+                }
                 let whole = template.render(&request, &request.messages).ok()?;
                 Some([kept, after_message(message, &whole, &request, template)?].concat())
             });

@@ -19,6 +19,7 @@ const NO_DATE: &str = "unknown";
 /// Goes ahead of a template that teaches `<tool_call>`, but leaves a turn's calls out.
 const RENDER_CALLS: &str = include_str!("render_calls.jinja");
 const PROBE: &str = "caravan_probe";
+const PROBE_VALUE: &str = "caravan_value";
 const PROBE_THOUGHT: &str = "caravan_thought";
 
 pub(super) struct Template {
@@ -31,6 +32,7 @@ pub(super) struct Template {
     pub(super) answer_opening: Opening,
     /// What comes before the name in a call, if the template has calls.
     pub(super) call_opening: Option<Opening>,
+    pub(super) enforces_schemas: bool,
     /// Whether it lists the tools just before the user's latest message, wherever that is.
     pub(super) moves_tools: bool,
 }
@@ -69,6 +71,7 @@ impl Template {
             demands: Demands { one_call_a_turn: !support.parallel_calls, ..Demands::default() },
             answer_opening: Opening::default(),
             call_opening: None,
+            enforces_schemas: false,
             moves_tools: false,
         };
         let answer = Message::new(Role::Assistant, PROBE);
@@ -103,6 +106,11 @@ impl Template {
                 return;
             }
         }
+
+        let branch = json!({"type": "object", "properties": {"text": {"const": PROBE_VALUE}}});
+        let strict = Tool { parameters: json!({"anyOf": [branch]}), ..request.tools[0].clone() };
+        let form = self.reply_form(&request, &[strict], ToolChoice::Required);
+        self.enforces_schemas = form.is_ok_and(|(form, _)| form.grammar.contains(PROBE_VALUE));
 
         let after =
             [turn.clone(), Message::new(Role::Tool, "Done."), Message::new(Role::User, "Go on.")];

@@ -275,18 +275,21 @@ async fn reused_state_gives_the_reply_that_a_fresh_engine_gives() {
 async fn guessing_ahead_writes_what_single_steps_write() {
     for hybrid in [false, true] {
         let toy = Toy { hybrid, ..Toy::default() }.write();
-        let request = Request { max_tokens: Some(400), ..ask("Begin") };
+        // The reply outgrows the first context.
+        let task_text = "Begin ".repeat(300);
+        let request = Request { max_tokens: Some(400), ..ask(&task_text) };
         let options = Options { threads: 2, ..Options::default() };
         let reply = run(&Engine::load(toy.path(), options).await.unwrap(), &request).await;
 
         let markup = open_template(toy.path()).markup;
         let (task, _done, _watcher) = task::channel::<()>();
-        let mut context = llama::Context::new(markup.model().clone(), 512, 1).unwrap();
-        let mut unread = markup.tokenize("<|start|>user:Begin<|end|><|start|>assistant:");
+        let mut context = llama::Context::new(markup.model().clone(), 4096, 1).unwrap();
+        let mut unread =
+            markup.tokenize(&format!("<|start|>user:{task_text}<|end|><|start|>assistant:"));
         let mut sampler = sampler::Sampler::new(&request.sampling);
         let mut stepped = String::new();
         while stepped.len() < 400 {
-            context.decode(&unread, 1, &task).unwrap();
+            unread.chunks(256).for_each(|batch| context.decode(batch, 1, &task).unwrap());
             unread = vec![sampler.pick(context.logits(0).unwrap(), None).unwrap()];
             stepped += &markup.spell(&unread);
         }
@@ -319,6 +322,15 @@ fn four_bit_weights_give_the_scores_that_their_numbers_give_in_batches_of_any_si
             assert!((error / size).sqrt() < 0.03, "{rounding:?}: {error} of {size}");
         }
     }
+}
+
+#[tokio::test]
+async fn the_engine_runs_on_the_build_for_this_cpu_and_measures_a_model_for_a_gpu() {
+    let toy = Toy::default().write();
+    let instructions = load(toy.path()).await.facts().instructions;
+    assert_eq!(instructions != "baseline", cfg!(all(target_arch = "x86_64", target_os = "linux")));
+    assert!(llama::offload::fits(toy.path()));
+    assert!(!llama::offload::fits(Path::new("/dev/null")));
 }
 
 #[tokio::test]

@@ -1,6 +1,6 @@
 //! Puts a conversation in the shape that a chat template accepts, with all its text escaped.
 
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use super::markup::{ESCAPE, Markup};
 use crate::{Message, Role, Tool};
@@ -25,9 +25,10 @@ pub(super) fn messages(messages: &[Message], demands: Demands, markup: &Markup) 
         let mut content = markup.escape(&turn.content);
         if turn.role == Role::System {
             // Templates look here for switches such as `/think`, which a path may spell by chance.
-            content = content
-                .replace('/', &format!("/{ESCAPE}"))
-                .replace(&format!("/{ESCAPE}{ESCAPE}"), &format!("/{ESCAPE}"));
+            let mut parts = content.split('/');
+            let first = parts.next().map(str::to_owned);
+            content =
+                first.into_iter().chain(parts.map(escape_letter)).collect::<Vec<_>>().join("/");
         }
         let mut message = json!({"role": turn.role, "content": content});
         if !turn.reasoning.is_empty() {
@@ -41,7 +42,8 @@ pub(super) fn messages(messages: &[Message], demands: Demands, markup: &Markup) 
         }
         if !turn.calls.is_empty() {
             let numbered = turn.calls.iter().zip(calls.len()..).map(|(call, number)| {
-                let arguments = serde_json::from_str(&call.arguments).unwrap_or(json!({}));
+                let arguments: Map<_, _> =
+                    serde_json::from_str(&call.arguments).unwrap_or_default();
                 let function =
                     markup.escape_json(&json!({"name": call.name, "arguments": arguments}));
                 json!({"id": id(number), "type": "function", "function": function})
@@ -52,6 +54,14 @@ pub(super) fn messages(messages: &[Message], demands: Demands, markup: &Markup) 
         converted.push(message);
     }
     converted
+}
+
+fn escape_letter(markup: &str) -> String {
+    if markup.starts_with(char::is_alphabetic) {
+        format!("{ESCAPE}{markup}")
+    } else {
+        markup.to_owned()
+    }
 }
 
 pub(super) fn tool(tool: &Tool) -> Value {

@@ -132,7 +132,8 @@ impl<'a> Writer<'a> {
         let is_thinking = self.output.is_thinking();
         let token =
             if is_thinking { self.sampler.pick(scores, None)? } else { self.pick_allowed(scores)? };
-        if !self.template.markup.model().ends_turn(token) {
+        let is_stray_in_thought = is_thinking && self.output.is_stray(token);
+        if !self.template.markup.model().ends_turn(token) && !is_stray_in_thought {
             if let Constraint::Schema(schema) = &mut self.constraint
                 && !is_thinking
             {
@@ -141,7 +142,7 @@ impl<'a> Writer<'a> {
             return self.push(token);
         }
         if is_thinking {
-            // A turn that ends within its thought would have no reply.
+            // A turn that ends within its thought would have no reply, so only the thought ends.
             self.thought_budget = 0;
         } else {
             self.has_ended_turn = true;

@@ -9,7 +9,7 @@ pub(crate) mod chat;
 mod context;
 mod grammar;
 mod model;
-mod offload;
+pub(crate) mod offload;
 pub(crate) mod quantize;
 
 use std::cell::RefCell;

@@ -60,7 +60,7 @@ impl Model {
         let c_path =
             CString::new(path.as_os_str().as_bytes()).map_err(|error| error.to_string())?;
         check_file(path, &c_path)?;
-        let placement = offload.place(&c_path);
+        let placement = offload.place(&c_path)?;
         LOGGED_ERROR.take();
         // SAFETY: the path, placement and task outlive the call, and a null result is not used.
         let model = unsafe {

@@ -27,22 +27,20 @@ pub(super) struct Placement {
 }
 
 impl Offload {
-    pub(super) fn place(self, model: &CStr) -> Placement {
+    pub(super) fn place(self, model: &CStr) -> Result<Placement, String> {
         let mut placement = Placement::default();
+        // SAFETY: the function only reads the list of devices.
+        let has_gpu = unsafe { sys::llama_supports_gpu_offload() };
         match self {
             Self::Layers(layers) => {
                 placement.params.n_gpu_layers = i32::try_from(layers).unwrap_or(i32::MAX);
             }
-            // SAFETY: the function only reads the list of devices.
-            Self::Fit { tokens } if unsafe { sys::llama_supports_gpu_offload() } => {
-                if !placement.fit(model, tokens) {
-                    // The CPU is slower, but loading there does not run out of memory midway.
-                    return Self::Layers(0).place(model);
-                }
+            Self::Fit { tokens } if has_gpu && !placement.fit(model, tokens) => {
+                return Err("it cannot be fitted to the GPU's memory; set gpu_layers, or a smaller context_window".into());
             }
             Self::Fit { .. } => {}
         }
-        placement
+        Ok(placement)
     }
 }
 
@@ -86,4 +84,10 @@ impl Placement {
         };
         status == 0
     }
+}
+
+#[cfg(test)]
+pub(crate) fn fits(model: &std::path::Path) -> bool {
+    super::init();
+    Placement::default().fit(&std::ffi::CString::new(model.to_str().unwrap()).unwrap(), 4096)
 }

@@ -6,7 +6,7 @@ use super::guide::{Aid, Aids};
 use super::{Agent, Config};
 use crate::context::{Prompt, Recipes, Style, Window, worked_examples};
 use crate::message::{Events, Level, Message, ToolSpec};
-use crate::model::{Description, Request, ToolCalling};
+use crate::model::{Description, Request, Thinking, ToolCalling};
 use crate::session::{Entry, Epoch, Session, SessionError};
 use crate::tool::{Offer, Profile, Toolset, builtin};
 
@@ -161,5 +161,9 @@ fn aids_for(config: &Config, model: &Description, tools: &Toolset) -> Aids {
         // With only a program's own prompt and tools, a small model would repeat its call for ever.
         true => matches!(aid, Aid::Moves | Aid::Resample) && tools.resolve("finish").is_none(),
     };
-    config.aids.iter().copied().filter(|aid| model.class.is_small() && applies(aid)).collect()
+    // Examples have no thoughts, and a model that has seen them writes its call in the place of one.
+    let is_thinking = matches!(config.options.thinking, Thinking::On(_));
+    let spoils_thought = |aid: &Aid| is_thinking && matches!(aid, Aid::Examples | Aid::Recipes);
+    let helps = |aid: &Aid| model.class.is_small() && applies(aid) && !spoils_thought(aid);
+    config.aids.iter().copied().filter(helps).collect()
 }

@@ -29,3 +29,8 @@ pub(crate) fn parse(text: &str) -> Result<Value, String> {
         Err(error) => Err(format!("it is not valid JSON ({error})")),
     }
 }
+
+/// The items of a list, or none if it is something else.
+pub(crate) fn items(list: &Value) -> &[Value] {
+    list.as_array().map_or(&[], Vec::as_slice)
+}

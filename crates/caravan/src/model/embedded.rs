@@ -7,11 +7,12 @@ use std::path::PathBuf;
 
 use async_trait::async_trait;
 use caravan_embedded as engine;
+use serde_json::json;
 use tokio::sync::OnceCell;
 
 use super::{
     Description, Effort, Model, ModelError, ModelErrorKind, Reply, Request, Stop, Thinking,
-    ToolCalling,
+    ToolCalling, tool_schema,
 };
 use crate::message::{
     EventKind, Events, Level, Message, Reasoning, Role, ToolCall, ToolSpec, Unit, Usage,
@@ -136,7 +137,7 @@ impl Model for Embedded {
             );
             return Err(ModelError::new(ModelErrorKind::Config, reason));
         }
-        let request = translate(request, &description.to_string());
+        let request = translate(request, &description.to_string(), engine.facts());
         let mut started = false;
         let report = |event| {
             let is_reply = matches!(event, engine::Event::Text(_) | engine::Event::Reasoning(_));
@@ -166,26 +167,18 @@ impl Model for Embedded {
     }
 }
 
-fn translate(request: &Request, model: &str) -> engine::Request {
+fn translate(request: &Request, model: &str, facts: engine::Facts) -> engine::Request {
     let system = (!request.system.is_empty())
         .then(|| engine::Message::new(engine::Role::System, &*request.system));
     let fixed = request.fixed + usize::from(system.is_some());
     let turns = request.messages.iter().map(|message| turn(message, model));
-    let tools = |specs: &[ToolSpec]| -> Vec<_> {
-        let tool = |ToolSpec { name, description, parameters, .. }| engine::Tool {
-            name,
-            description,
-            parameters,
-        };
-        specs.iter().cloned().map(tool).collect()
-    };
 
     let options = &request.options;
     let mut translated = engine::Request::new(system.into_iter().chain(turns).collect());
     translated.fixed = fixed;
     translated.conversation = request.cache_key.to_string();
-    translated.tools = tools(&request.tools);
-    translated.next_calls = request.next_calls.as_deref().map(tools);
+    translated.tools = request.tools.iter().map(flat_tool).collect();
+    translated.next_calls = request.next_calls.as_deref().map(|forms| next_calls(forms, facts));
     translated.schema = request.schema.clone();
     translated.thinking = match options.thinking {
         Thinking::On(budget) => Some(budget as usize),
@@ -203,6 +196,33 @@ fn translate(request: &Request, model: &str) -> engine::Request {
     translated.sampling.top_p = options.top_p.map(|share| share as f32);
     translated.sampling.seed = options.seed;
     translated
+}
+
+fn flat_tool(spec: &ToolSpec) -> engine::Tool {
+    let (name, description) = (spec.name.clone(), spec.description.clone());
+    engine::Tool { name, description, parameters: tool_schema::parameters(spec) }
+}
+
+/// The engine takes each name once, so the forms of one tool become the branches of its schema.
+fn next_calls(forms: &[ToolSpec], facts: engine::Facts) -> Vec<engine::Tool> {
+    let mut tools: Vec<engine::Tool> = Vec::new();
+    for form in forms {
+        if tools.iter().any(|tool| tool.name == form.name) {
+            continue;
+        }
+        let branches = forms.iter().filter(|other| other.name == form.name);
+        let branches: Vec<_> = branches.map(tool_schema::parameters).collect();
+        let mut tool = flat_tool(form);
+        if branches.len() > 1 {
+            let either = ToolSpec { parameters: json!({"anyOf": branches}), ..form.clone() };
+            tool.parameters = match facts.enforces_schemas {
+                true => either.parameters,
+                false => tool_schema::parameters(&either),
+            };
+        }
+        tools.push(tool);
+    }
+    tools
 }
 
 fn turn(message: &Message, model: &str) -> engine::Message {

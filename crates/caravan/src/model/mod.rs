@@ -11,6 +11,7 @@ mod request;
 mod scripted;
 mod structured;
 mod text_calls;
+mod tool_schema;
 
 use std::fmt;
 

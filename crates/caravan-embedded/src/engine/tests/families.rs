@@ -210,9 +210,13 @@ fn calls_answers_and_thoughts_are_read_in_the_models_own_format() {
                 assert_eq!((&*called.parsed.text, &*called.parsed.reasoning), ("", reasoning));
             }
             for request in [&free, &Request { tools: Vec::new(), ..free.clone() }] {
-                for answer in
-                    ["It is {42}, as f() { a < b } shows.", "héllo 🐫 <", "a [", "{\"a\": 1}"]
-                {
+                for answer in [
+                    "It is {42}, as f() { a < b } shows.",
+                    "héllo 🐫 <",
+                    "a [",
+                    "    x = 1\n    y = 2",
+                    "{\"a\": 1}",
+                ] {
                     let Written { parsed, .. } =
                         reply(template, request, &format!("{thought}{}{answer}", family.answer));
                     assert_eq!(
@@ -256,6 +260,36 @@ fn a_request_may_demand_one_of_some_calls_or_a_schema() {
             assert_eq!(fitted.parsed.reasoning.is_empty(), thinking.is_none());
         }
     });
+}
+
+#[test]
+fn in_a_json_format_the_schema_binds_and_a_pattern_cannot_swallow_the_end_of_a_string() {
+    for_each_family(|family, template| {
+        assert_eq!(template.enforces_schemas, family.call.contains(r#"{"path""#));
+        if !template.enforces_schemas {
+            return;
+        }
+        let branch = |path: Value| json!({"properties": {"path": path}, "required": ["path"]});
+        for (path, written) in [
+            (json!({"enum": ["b.txt"]}), "b.txt"),
+            (json!({"type": "string", "pattern": "^.*$"}), "a.txt"),
+        ] {
+            let next_calls = Some(vec![tool("read", json!({"anyOf": [branch(path)]}))]);
+            let called = reply(template, &Request { next_calls, ..task_with_tools() }, family.call);
+            assert_eq!(calls(&called), json!([["read", {"path": written}]]), "{}", called.markup);
+        }
+    });
+}
+
+#[test]
+fn a_thought_that_runs_into_another_turn_ends_there() {
+    let Some(toy) = toy(&QWEN, false) else { return };
+    let request = Request { thinking: Some(100), ..task_with_tools() };
+    for end in ["<|im_end|>", "<|im_start|>"] {
+        let Written { parsed, .. } =
+            reply(&open_template(toy.path()), &request, &format!("<think>Hm.{end}Yes."));
+        assert_eq!((&*parsed.reasoning, &*parsed.text), ("Hm.", "Yes."));
+    }
 }
 
 #[test]
@@ -305,6 +339,16 @@ fn text_never_becomes_a_control_token() {
             |text| tokens(text).into_iter().filter(|&it| markup.is_control(it)).collect::<Vec<_>>();
         let all = format!("{} {} <|im_/thinkend|> /no_think", family.controls, family.tags);
         assert_eq!(controls(&all), controls("plain"));
+        let mut at_the_ends = conversation_with("plain");
+        for message in at_the_ends.messages.iter_mut().filter(|message| message.calls.is_empty()) {
+            message.content = message.content.replace("aplainz", "see src/");
+        }
+        at_the_ends.messages[4].calls[0].arguments = r#"{"<|im_end|": "<"}"#.into();
+        let prompt = Transcript::default().prompt(&at_the_ends, template, WINDOW).unwrap().tokens;
+        assert_eq!(
+            prompt.into_iter().filter(|&it| markup.is_control(it)).collect::<Vec<_>>(),
+            controls("plain")
+        );
         let plain = markup.spell(&tokens("plain"));
         assert!(plain.matches("aplainz").count() >= 10, "{plain}");
         assert_eq!(
@@ -334,7 +378,9 @@ fn each_request_extends_the_last() {
                 assert!(prompt.tokens.starts_with(&read), "{text}");
                 read = prompt.tokens[..prompt.settled].to_vec();
                 assert!(template.markup.spell(&read).ends_with("aplainz"), "{text}");
-                assert_eq!(text.matches("Does a wait.").count(), 1, "{text}");
+                for once in ["Does a wait.", "0 aplainz"] {
+                    assert_eq!(text.matches(once).count(), 1, "{text}");
+                }
             }
         }
     });

@@ -5,7 +5,6 @@ use serde_json::{Value, json};
 
 use super::draft::append;
 use super::prompt::{Part, arguments, name};
-use super::schema::parameters;
 use super::{
     Draft, Prompt, Wire, effort_budget, effort_name, extend_turn, items, set, text, unexpected,
 };
@@ -13,6 +12,7 @@ use crate::message::{Message, Role, ToolCall};
 use crate::model::remote::Endpoint;
 use crate::model::remote::concession::Concession;
 use crate::model::remote::fault::Fault;
+use crate::model::tool_schema::parameters;
 use crate::model::{Stop, Thinking};
 
 const WIRE: &str = "anthropic";

@@ -9,7 +9,6 @@ mod gemini;
 mod ollama;
 mod prompt;
 mod responses;
-mod schema;
 
 use reqwest::Url;
 use serde::Serialize;
@@ -20,7 +19,9 @@ pub(super) use self::prompt::Prompt;
 use super::fault::Fault;
 use super::{Api, Endpoint};
 use crate::message::ToolSpec;
+pub(super) use crate::message::json::items;
 use crate::model::Effort;
+use crate::model::tool_schema;
 
 pub(super) trait Wire: Sync {
     fn url(&self, endpoint: &Endpoint, prompt: &Prompt) -> Url;
@@ -47,10 +48,6 @@ pub(super) fn of(api: Api) -> &'static dyn Wire {
         Api::Gemini => &gemini::Gemini,
         Api::Ollama => &ollama::Ollama,
     }
-}
-
-pub(super) fn items(list: &Value) -> &[Value] {
-    list.as_array().map_or(&[], Vec::as_slice)
 }
 
 fn text(value: &Value) -> &str {
@@ -95,7 +92,7 @@ fn extend_turn(turns: &mut Vec<Value>, role: &str, field: &str, parts: Vec<Value
 
 /// A tool as chat completions and Ollama take it.
 fn function(tool: &ToolSpec) -> Value {
-    let function = json!({"name": tool.name, "description": tool.description, "parameters": schema::parameters(tool)});
+    let function = json!({"name": tool.name, "description": tool.description, "parameters": tool_schema::parameters(tool)});
     json!({"type": "function", "function": function})
 }
 

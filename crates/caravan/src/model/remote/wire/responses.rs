@@ -4,13 +4,13 @@ use reqwest::Url;
 use serde_json::{Value, json};
 
 use super::prompt::{Part, name};
-use super::schema::parameters;
 use super::{Draft, Prompt, Wire, count, items, only, set, text, unexpected};
 use crate::message::{Message, Role, ToolCall, Usage};
 use crate::model::Stop;
 use crate::model::remote::Endpoint;
 use crate::model::remote::concession::Concession;
 use crate::model::remote::fault::Fault;
+use crate::model::tool_schema::parameters;
 
 const WIRE: &str = "responses";
 

@@ -1,12 +1,12 @@
-//! A tool's schema as providers take it.
+//! A tool's schema as providers and chat templates take it.
 //!
 //! Anthropic and OpenAI refuse a request for one tool whose schema branches at its top level, and
 //! chat templates show only `properties`. Calls are still checked against the whole schema.
 
 use serde_json::{Map, Value, json};
 
-use super::items;
 use crate::message::ToolSpec;
+use crate::message::json::items;
 
 const BRANCHINGS: [&str; 3] = ["oneOf", "anyOf", "allOf"];
 const ALSO_REFUSED: [&str; 2] = ["enum", "not"];
