@@ -40,6 +40,7 @@ pub(super) struct Writer<'a> {
     thought_budget: usize,
     thought_tokens: usize,
     forced_tokens: usize,
+    is_single_call: bool,
     has_ended_turn: bool,
 }
 
@@ -93,6 +94,7 @@ impl<'a> Writer<'a> {
             thought_budget: request.thinking.unwrap_or(UNASKED_THOUGHT).min(room),
             thought_tokens: 0,
             forced_tokens: 0,
+            is_single_call: request.next_calls.is_some(),
             has_ended_turn: false,
         };
         writer.force(&thought_start)?;
@@ -211,8 +213,11 @@ impl<'a> Writer<'a> {
         } else if !grammar.accept(token) {
             return Err(Error::Template("it writes calls that its own grammar refuses".into()));
         }
-        if !self.output.is_calling() && grammar.is_unfinished() {
-            self.output.mark_calling();
+        match (self.output.is_calling(), grammar.is_unfinished()) {
+            (false, true) => self.output.mark_calling(),
+            // Some grammars allow further calls even when they are asked for one.
+            (true, false) => self.has_ended_turn |= self.is_single_call,
+            _ => {}
         }
         Ok(())
     }

@@ -230,6 +230,19 @@ fn calls_answers_and_thoughts_are_read_in_the_models_own_format() {
 }
 
 #[test]
+fn a_demanded_call_is_the_only_one_of_its_turn() {
+    for_each_family(|family, template| {
+        let free = task_with_tools();
+        let bound = Request { next_calls: Some(free.tools.clone()), ..free.clone() };
+        let twice = format!("{0}\n{0}", family.call);
+        assert_eq!(reply(template, &bound, &twice).parsed.calls.len(), 1);
+        if family.call.starts_with("<tool_call>") {
+            assert_eq!(reply(template, &free, &twice).parsed.calls.len(), 2);
+        }
+    });
+}
+
+#[test]
 fn a_call_that_has_begun_is_kept_well_formed() {
     for_each_family(|family, template| {
         let request = task_with_tools();
