@@ -46,10 +46,7 @@ fn a_model_whose_calls_the_server_cannot_read_works_in_its_own_format() {
         let (body, history) = (second.json(), second.messages());
         assert!(history.starts_with(&first.messages()) && second.tools().contains(&"patch".into()));
         assert_eq!(history[history.len() - 2]["content"], format!("I will edit it.\n{PATCH}"));
-        assert_has(
-            history.last().unwrap()["content"].as_str().unwrap(),
-            "<tool_response>\nChanged",
-        );
+        assert_has(history.last().unwrap()["content"].as_str().unwrap(), "Changed a.txt");
         // The template would drop these, and with them the worked examples.
         lacks(&second.body, "tool_calls");
         lacks(&second.body, "Reply with one tool call");
@@ -60,6 +57,19 @@ fn a_model_whose_calls_the_server_cannot_read_works_in_its_own_format() {
             assert_eq!(body["chat_template_kwargs"]["enable_thinking"], thinking == "on");
         }
     }
+}
+
+#[test]
+fn a_small_model_that_only_talks_is_asked_again_under_a_schema_with_the_same_prompt() {
+    let bare = PATCH.lines().nth(1).unwrap();
+    let server = smollm3([say("I will retry the edit."), say(bare), say(FINISH)]);
+    let home = user_of("llama_cpp", "default", &server);
+    home.caravan(&["run", "Change apple to pear in a.txt"]).success();
+    assert_eq!(home.read("a.txt"), "pear");
+    let [first, second, third] = server.requests().try_into().unwrap();
+    assert_eq!((first.messages(), first.tools()), (second.messages(), second.tools()));
+    assert_has(&second.json()["response_format"].to_string(), "patch");
+    assert!(third.messages().iter().any(|message| message["content"] == PATCH));
 }
 
 #[test]

@@ -119,7 +119,31 @@ impl TextCalls {
         if !has_read && !holds_call_markup(&message.content) {
             screen.release(events);
         }
-        Ok(reply)
+        match sent.filter(|_| route == Route::Tags && reply.message.calls.is_empty()) {
+            Some(sent) => self.insist_on_call(request, sent, reply, events).await,
+            None => Ok(reply),
+        }
+    }
+
+    /// Asks again under a schema, if `request` demands a call and `reply` to it, as `sent`, has none.
+    ///
+    /// A server that cannot read a model's calls cannot force one either. The prompt stays as it
+    /// was, so the server need not read it again.
+    async fn insist_on_call(
+        &self,
+        request: &Request,
+        sent: Request,
+        reply: Reply,
+        events: &Events,
+    ) -> Result<Reply, ModelError> {
+        let Some(calls) = &request.next_calls else { return Ok(reply) };
+        let bound = Request { schema: Some(render::call_schema(calls)), ..sent };
+        let mut second = self.model.complete(&bound, &events.without_text()).await?;
+        self.read_calls(Route::Constrained, request, &mut second.message, events);
+        if let (Some(usage), Some(first)) = (&mut second.usage, reply.usage) {
+            usage.completion_tokens += first.completion_tokens;
+        }
+        Ok(second)
     }
 
     /// Moves the calls in the text of `message` to its calls, if they are all of tools on offer.

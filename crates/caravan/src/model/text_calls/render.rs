@@ -29,7 +29,8 @@ pub(super) fn as_tags(request: &Request) -> Request {
         |call| format!("<tool_call>\n{}\n{CLOSER}", call_text(call)),
         |result| {
             let label = if result.failed { "Error: " } else { "" };
-            format!("<tool_response>\n{label}{}\n</tool_response>", result.content)
+            // The template gives a result no tags, and the model would imitate any that we added.
+            format!("{label}{}", result.content)
         },
     )
 }
