@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Times resuming a session, listing sessions and taking a snapshot.
+"""Times resuming a session and listing sessions.
 
     python3 bench/sessions.py target/release/caravan
 
@@ -21,7 +21,6 @@ from common import Json
 
 COMPACT_EVERY = 400_000
 SESSIONS = 10_000
-FILES = 10_000
 
 
 class Model:
@@ -88,28 +87,6 @@ class Bench:
             self.save(f"s{number}", 10_000, None)
         return self.median(lambda: self.caravan("sessions", "list"))
 
-    def snapshots(self) -> Iterator[tuple[str, float]]:
-        for number in range(FILES):
-            path = self.work / f"d{number % 20}/e{number % 500}/f{number}.txt"
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_text(f"line {number}\n" * 200)
-        git = ["git", "-c", "user.name=b", "-c", "user.email=b@example.org"]
-        git += ["-c", "maintenance.auto=false"]
-        for step in ("init", "add .", "commit -m files", "gc"):
-            self.run(*git, *step.split())
-        # Neither git nor Caravan trusts the times of a file that has only just been written.
-        time.sleep(3)
-
-        def idle_run(undo: str) -> float:
-            self.model.script = [("bash", {"command": "touch ../elsewhere"})]
-            return self.caravan("agent", "--set", f"undo={undo}", "Change nothing")
-
-        yield f"First run on {FILES:,} files, added by undo", idle_run("true") - idle_run("false")
-        added = self.median(lambda: idle_run("true") - idle_run("false"))
-        yield "Later run, added by undo (two snapshots)", added
-        yield "One snapshot of the unchanged tree", added / 2
-        yield "`git status` of the same tree", self.median(lambda: self.run("git", "status"))
-
 
 def lines(size: int, compact_every: int | None) -> Iterator[str]:
     """A version 1 log of about `size` bytes: a task, then calls with 2 kB results."""
@@ -143,7 +120,6 @@ def figures(bench: Bench) -> Iterator[tuple[str, float]]:
     for size in (10, 100):
         yield f"Resume {size} MB, never compacted", bench.resume(size, None)
     yield f"List the latest 50 of {SESSIONS:,}", bench.listing()
-    yield from bench.snapshots()
 
 
 def main() -> None:

@@ -41,6 +41,13 @@ impl Cli {
 }
 
 fn main() -> ExitCode {
+    // Only Caravan itself runs this, so it is in no help or completion.
+    if std::env::args_os().nth(1).is_some_and(|first| first == host::undo::RECORD_JOB) {
+        let handover = std::env::args_os().nth(2).unwrap_or_default();
+        let recorded = caravan::undo::record_job(&handover.to_string_lossy());
+        return recorded
+            .map_or_else(|error| failure::report(&error.into()), |()| ExitCode::SUCCESS);
+    }
     let (command, flags) = match Cli::try_parse().and_then(Cli::into_parts) {
         Ok(parts) => parts,
         Err(usage) => return failure::report_usage(&usage),

@@ -12,13 +12,13 @@ use rustix::fs::{AtFlags, Mode, OFlags, Timespec, Timestamps, openat, utimensat}
 use rustix::io::Errno;
 
 /// The kernel's own bound on symlinks in one path.
-const MAX_LINKS: usize = 40;
+pub(crate) const MAX_LINKS: usize = 40;
 
 /// Who may read a file that [`write_atomic`] writes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Visibility {
-    /// An existing file keeps its mode; a new one follows the umask.
+    /// An existing file keeps its mode and its ACL; a new one follows the umask.
     Keep,
     /// Mode 0600.
     Private,
@@ -41,15 +41,20 @@ pub(crate) enum Parents {
 /// Policy judges a resolved path. Acting through this keeps a link that appears after the judgement
 /// from sending the action elsewhere.
 pub(crate) struct Entry {
-    dir: OwnedFd,
-    name: OsString,
+    pub(crate) dir: OwnedFd,
+    pub(crate) name: OsString,
+    path: PathBuf,
 }
 
 impl Entry {
     pub(crate) fn find(resolved: &Path, parents: Parents) -> io::Result<Self> {
         let (parent, name) =
             resolved.parent().zip(resolved.file_name()).ok_or(ErrorKind::IsADirectory)?;
-        Ok(Self { dir: open_dir(parent, parents)?, name: name.to_owned() })
+        Ok(Self {
+            dir: open_dir(parent, parents)?,
+            name: name.to_owned(),
+            path: resolved.to_owned(),
+        })
     }
 
     /// Creates it empty, or else sets its times to now.
@@ -72,6 +77,15 @@ impl Entry {
         regular(openat(&self.dir, &self.name, flags, Mode::empty())?.into())
     }
 
+    /// Changes the contents of the file itself, so that its other links and its writers keep it.
+    pub(crate) fn overwrite(&self, bytes: &[u8]) -> io::Result<()> {
+        let flags = OFlags::WRONLY | OFlags::NONBLOCK | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+        let mut file = regular(openat(&self.dir, &self.name, flags, Mode::empty())?.into())?;
+        file.write_all(bytes)?;
+        file.set_len(bytes.len() as u64)?;
+        file.sync_data()
+    }
+
     pub(crate) fn replace(&self, bytes: &[u8], visibility: Visibility) -> io::Result<()> {
         let existing = match self.open() {
             Ok(file) => Some(file.metadata()?),
@@ -88,6 +102,8 @@ impl Entry {
                 // Only root may give a file away, but anyone may keep its group, which shared projects rely on.
                 let _ = fchown(&draft, Some(existing.uid()), Some(existing.gid()))
                     .or_else(|_| fchown(&draft, None, Some(existing.gid())));
+                let kept = crate::attributes::read(&self.path);
+                crate::attributes::write(&self.path.with_file_name(&draft_name), &kept)?;
                 draft.set_permissions(existing.permissions())?;
             }
             draft.sync_data()?;
@@ -105,7 +121,7 @@ impl Opener {
     pub(crate) fn open(&mut self, resolved: PathBuf) -> io::Result<File> {
         let entry = match (self.0.take(), resolved.file_name()) {
             (Some((last, entry)), Some(name)) if last.parent() == resolved.parent() => {
-                Entry { name: name.to_owned(), ..entry }
+                Entry { name: name.to_owned(), path: resolved.clone(), ..entry }
             }
             _ => Entry::find(&resolved, Parents::MustExist)?,
         };

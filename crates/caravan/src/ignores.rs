@@ -25,23 +25,6 @@ pub(crate) fn holds_rules(name: &OsStr) -> bool {
 pub(crate) struct Rules(Vec<Arc<Gitignore>>);
 
 impl Rules {
-    /// The rules that `workspace` inherits from a repository around it. Those that ignore the
-    /// workspace or all of it, as a repository of dotfiles does, are not about this project.
-    pub(crate) fn around(workspace: &Path) -> Self {
-        let Some(depth) = workspace.ancestors().position(|dir| dir.join(".git").exists()) else {
-            return Self::default();
-        };
-        let outer: Vec<_> = workspace.ancestors().take(depth + 1).collect();
-        let mut rules = Self::default();
-        for pair in outer.windows(2).rev() {
-            rules = rules.inside(pair[1]);
-            if rules.ignore(pair[0], true) || rules.ignore(&workspace.join("any name"), false) {
-                return Self::default();
-            }
-        }
-        rules
-    }
-
     /// The user's global rules, and those of every folder above `dir`.
     pub(crate) fn above(dir: &Path) -> Self {
         let global = Self(vec![Arc::new(Gitignore::global().0)]);
@@ -60,10 +43,6 @@ impl Rules {
         }
         self.0.extend(builder.build().ok().filter(|own| !own.is_empty()).map(Arc::new));
         self
-    }
-
-    pub(crate) fn is_empty(&self) -> bool {
-        self.0.is_empty()
     }
 
     pub(crate) fn ignore(&self, path: &Path, is_dir: bool) -> bool {

@@ -24,6 +24,7 @@
 #![warn(missing_docs)]
 
 pub mod agent;
+mod attributes;
 pub mod chain;
 pub mod context;
 #[doc(hidden)]
@@ -31,6 +32,7 @@ pub mod fs;
 #[cfg(test)]
 mod fuzz;
 mod ignores;
+mod lease;
 mod live;
 pub mod memory;
 pub mod message;
@@ -40,6 +42,7 @@ pub mod policy;
 pub mod sandbox;
 pub mod session;
 pub mod tool;
+pub mod undo;
 mod walk;
 
 /// Goes on an `impl` of a trait with `async` methods, such as [`Model`](model::Model) or [`Hook`](policy::Hook).

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use caravan::agent::{CancellationToken, Task};
 use caravan::message::{ErrorCode, Level};
-use caravan::session::snapshot::Conflicts;
+use caravan::undo::Conflicts;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 use tokio::sync::Mutex;
@@ -16,6 +16,7 @@ use super::view::{Notices, View};
 use crate::failure::code_of;
 use crate::host::conversation::{self, Conversation, MODES};
 use crate::host::rig::Goal;
+use crate::host::undo::Target;
 use crate::host::{changes, session};
 use crate::settings::{Flags, Settings};
 
@@ -107,6 +108,7 @@ impl Thread {
         let commands = json!([
             {"name": "agent", "description": "Work until the task is done", "input": {"hint": "task"}},
             {"name": "undo", "description": "Put back what the last run changed"},
+            {"name": "redo", "description": "Apply again what was last undone"},
         ]);
         self.view.update("available_commands_update", json!({"availableCommands": commands}));
         self.view.release_notices();
@@ -184,15 +186,18 @@ async fn work(
 ) -> anyhow::Result<()> {
     let (command, rest) = task.text.split_once(char::is_whitespace).unwrap_or((&task.text, ""));
     let goal = match (command, rest.trim()) {
-        ("/undo", "" | "--force") => {
-            let conflicts = if rest.is_empty() { Conflicts::Refuse } else { Conflicts::Overwrite };
-            let undone = conversation.undo(conflicts).await?;
-            view.say(
-                &[vec![changes::outcome(&undone)], changes::trouble(&undone)].concat().join("\n\n"),
-            );
+        ("/undo" | "/redo", flag @ ("" | "--force")) => {
+            let conflicts = if flag.is_empty() { Conflicts::Leave } else { Conflicts::Overwrite };
+            let target = if command == "/undo" { Target::Back(1) } else { Target::Redo };
+            let report = conversation.restore(target, conflicts).await?;
+            let mut said = changes::trouble(&report, changes::NAMED);
+            said.insert(0, changes::outcome(&report, target, changes::NAMED));
+            view.say(&said.join("\n\n"));
             return Ok(());
         }
-        ("/undo", _) => anyhow::bail!("write /undo, or /undo --force to overwrite later edits"),
+        ("/undo" | "/redo", _) => {
+            anyhow::bail!("write {command}, or {command} --force to overwrite what others changed")
+        }
         ("/agent", rest) => {
             task.text = rest.to_owned();
             Goal::Task

@@ -159,14 +159,14 @@ impl Crew<'_> {
         }
         let settings = self.confined(settings, task, &out);
         let mut plugins = host::plugins::start(&settings, events)?;
-        let snapshots = (self.plan.terms.write && settings.undo).then(|| {
+        let undo = (self.plan.terms.write && settings.undo).then(|| {
             let mut in_batch = settings.clone();
             in_batch.state_dir = self.folder.path().to_owned();
-            Arc::new(host::snapshots::taken(&in_batch))
+            Arc::new(host::undo::store(&in_batch))
         });
         let agent = host::agent::builder(&settings, model, &mut plugins, None, events)?
             .limits(self.plan.terms.limits())
-            .snapshots(snapshots)
+            .undo(undo)
             .build();
         let ready = async {
             host::plugins::ready(&plugins, &settings, events).await;

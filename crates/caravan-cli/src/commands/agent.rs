@@ -3,10 +3,10 @@
 use std::io::IsTerminal;
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use caravan::agent::{Agent, CancellationToken, Outcome, Task};
-use caravan::message::Level;
+use caravan::message::{Event, EventKind, Level, Sink};
 use caravan::plugin::Host;
 use caravan::policy::Approver;
 use caravan::session::Session;
@@ -47,6 +47,18 @@ pub(crate) struct Args {
     session: host::session::Args,
 }
 
+/// The paths that the run changed, and how many there are in all.
+#[derive(Default)]
+struct ChangedPaths(OnceLock<(Vec<String>, usize)>);
+
+impl Sink for ChangedPaths {
+    fn emit(&self, event: &Event) {
+        if let EventKind::FilesChanged { count, paths, .. } = &event.kind {
+            let _ = self.0.set((paths.clone(), *count));
+        }
+    }
+}
+
 /// Where a run can be looked up, as far as it got.
 #[derive(Default)]
 struct Trail {
@@ -54,6 +66,7 @@ struct Trail {
     session: Option<String>,
     /// The command that goes on with it, if it got anywhere.
     resume: Option<String>,
+    changed: Arc<ChangedPaths>,
 }
 
 pub(crate) async fn run(args: Args, flags: &Flags) -> anyhow::Result<ExitCode> {
@@ -106,7 +119,9 @@ async fn attempt(args: &Args, flags: &Flags, trail: &mut Trail) -> anyhow::Resul
     let (settings, task, cancel) =
         prepared.inspect_err(|error| args.contract.failed_early("agent", error))?;
     let text = args.task.as_deref().unwrap_or_default();
-    let record = Record::open(&settings, args.quiet || args.json, args.contract.event_printer());
+    let extra =
+        if args.json { Some(trail.changed.clone() as _) } else { args.contract.event_printer() };
+    let record = Record::open(&settings, args.quiet || args.json, extra);
     trail.transcript = record.transcript.clone();
     let has_user = std::io::stdin().is_terminal() || args.attachments.takes_stdin(text);
     let (agent, mut session, plugins) = assemble(args, &settings, has_user, &record)
@@ -198,5 +213,8 @@ fn report(result: &anyhow::Result<Outcome>, trail: &Trail) -> Value {
     };
     report["transcript"] = json!(trail.transcript.as_ref().map(|path| path.to_string_lossy()));
     report["session"] = json!(trail.session);
+    let (paths, count) = trail.changed.0.get().cloned().unwrap_or_default();
+    report["changed"] = json!(paths);
+    report["changed_count"] = json!(count);
     report
 }

@@ -45,6 +45,8 @@ pub(crate) enum Command {
     Diff(diff::Args),
     /// Put back what the last run changed
     Undo(undo::Args),
+    /// Apply again what was last undone
+    Redo(undo::Selection),
     /// List, show, export or remove saved sessions
     Sessions(sessions::Args),
     /// Print the prompt that the model would get, with tokens per layer
@@ -82,6 +84,7 @@ impl Command {
             Self::Acp => crate::acp::run(flags).await,
             Self::Diff(args) => diff::run(args, flags).await,
             Self::Undo(args) => undo::run(args, flags).await,
+            Self::Redo(selection) => undo::redo(selection, flags).await,
             Self::Sessions(args) => sessions::run(args, flags).await,
             Self::Prompt(args) => prompt::run(args, flags).await,
             Self::Sandbox(args) => sandbox::run(args, flags).await,

@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 use caravan::sandbox::{Confinement, Exec, Process, Sandbox};
+use caravan::undo::Method;
 use tokio::io::AsyncReadExt;
 use tokio::process::ChildStderr;
 use tokio::signal::unix::{SignalKind, signal};
@@ -41,7 +42,7 @@ pub(crate) async fn run(args: Args, flags: &Flags) -> anyhow::Result<ExitCode> {
     }
     let confinement = workspace.confinement();
     let Some((program, args)) = args.command.split_first() else {
-        describe(&*sandbox, &confinement);
+        describe(&*sandbox, &confinement, &settings);
         return Ok(ExitCode::SUCCESS);
     };
 
@@ -104,13 +105,16 @@ fn shell_code(status: ExitStatus) -> i32 {
     status.code().unwrap_or_else(|| 128 + status.signal().unwrap_or_default())
 }
 
-fn describe(sandbox: &dyn Sandbox, confinement: &Confinement) {
+fn describe(sandbox: &dyn Sandbox, confinement: &Confinement, settings: &Settings) {
     let shown = |path: &PathBuf| path.display().to_string();
     let trees = confinement.writable.iter().chain(&confinement.tool_cache).map(shown);
     section("Sandbox", [sandbox.name().into()]);
     section("Writable", trees.chain(["$TMPDIR, a private directory".into()]));
     section("Hidden", confinement.secret.iter().filter(|path| path.exists()).map(shown));
     section("Network", [if confinement.network { "allowed" } else { "denied" }.into()]);
+    let method =
+        if settings.undo_watch { Method::best(sandbox.inspection()) } else { Method::Copy };
+    section("Undo", [if settings.undo { method.describe() } else { "off" }.into()]);
     section("Limits", sandbox.gaps());
 }
 

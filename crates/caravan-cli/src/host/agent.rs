@@ -11,7 +11,7 @@ use caravan::policy::{Approver, Mode, Policy, Rules};
 use caravan::tool::Toolset;
 use caravan::tool::builtin::{self, WebSearch};
 
-use super::{hooks, model, sandbox, snapshots, subagents, workspace};
+use super::{hooks, model, sandbox, subagents, undo, workspace};
 use crate::failure::Failure;
 use crate::settings::Settings;
 
@@ -49,7 +49,7 @@ pub(crate) fn without_plugins(
 ) -> anyhow::Result<Builder> {
     let builder = Agent::builder(model, policy(settings, approver.is_some(), events)?)
         .hooks(hooks::build(settings))
-        .snapshots(snapshots::open(settings))
+        .undo(undo::open(settings))
         .config(config(settings)?);
     Ok(approver.into_iter().fold(builder, Builder::approver))
 }

@@ -1,55 +1,56 @@
 //! What a run changed and what an undo did, in the words that every front end uses.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use caravan::session::snapshot::{
-    Change, ChangeKind, Changes, Ending, Patch, Run, Uncovered, Undone, quoted,
-};
+use caravan::undo::{Change, ChangeKind, Changes, Obstacle, Patch, Report, State, Step, quoted};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
+use super::undo::Target;
 use crate::terminal::brief::counted;
 
-/// How many paths of each sort are named.
-const NAMED: usize = 20;
+/// How many paths are named in a conversation. The command names them all.
+pub(crate) const NAMED: usize = 20;
 
 /// Such as `3 paths changed by the run of …`.
-pub(crate) fn heading(run: &Run) -> String {
-    format!("{} changed by {}", counted(run.changes.len(), "path"), describe(run))
+pub(crate) fn heading(step: &Step) -> String {
+    format!("{} changed by {}", counted(step.changes.paths().len(), "path"), describe(step))
 }
 
-/// Such as `the run of 2026-01-31 09:15:00 (nightly)`.
-fn describe(run: &Run) -> String {
-    let started = Timestamp::try_from(run.started).unwrap_or_default();
-    let started = started.to_zoned_datetime(TimeZone::system()).strftime("%Y-%m-%d %H:%M:%S");
-    let ending = match run.ending {
-        Ending::Late => ", which was cut short, and whatever changed until it was next looked at",
-        Ending::NotYet => ", which is still at work",
-        _ => "",
-    };
-    format!("the run of {started} ({}){ending}", run.name.lines().next().unwrap_or_default())
+pub(crate) fn started(step: &Step) -> String {
+    let started = Timestamp::try_from(step.started).unwrap_or_default();
+    started.to_zoned_datetime(TimeZone::system()).strftime("%Y-%m-%d %H:%M:%S").to_string()
 }
 
-/// What the model is told of an undo.
-pub(crate) fn aside(undone: &Undone) -> Option<String> {
-    let paths: Vec<_> =
-        undone.reversed.iter().take(NAMED).map(|change| quoted(change.path())).collect();
-    (!paths.is_empty()).then(|| format!("The user undid the changes to: {}", paths.join(", ")))
+/// Such as `the run of 2026-01-31 09:15:00 (58d7b2c72bcbbd47)`.
+fn describe(step: &Step) -> String {
+    let name = step.runs.first().and_then(|name| name.lines().next()).unwrap_or_default();
+    let ending = if step.is_open { ", which is still at work" } else { "" };
+    format!("the run of {} ({name}){ending}", started(step))
+}
+
+/// What the model is told of an undo or a redo.
+pub(crate) fn aside(report: &Report, target: Target) -> Option<String> {
+    let paths: Vec<_> = report.restored.paths().into_iter().take(NAMED).map(quoted).collect();
+    let verb = if matches!(target, Target::Redo) { "redid" } else { "undid" };
+    (!paths.is_empty()).then(|| format!("The user {verb} the changes to: {}", paths.join(", ")))
 }
 
 pub(crate) fn stat(change: &Change, patch: &Patch) -> String {
-    let (verb, note) = match change.kind() {
-        ChangeKind::Added => ("added", None),
-        ChangeKind::Deleted => ("deleted", None),
-        ChangeKind::Unsaved(why) => ("added", Some(format!("(not saved: {why})"))),
-        ChangeKind::Lost(why) => ("lost", Some(format!("(not saved: {why})"))),
-        _ => ("changed", None),
+    let verb = match change.kind() {
+        _ if change.unsaved().is_some() => "lost",
+        ChangeKind::Added => "added",
+        ChangeKind::Deleted => "deleted",
+        _ => "changed",
     };
-    let note = note.or(patch.lines.map(|(added, removed)| format!("+{added} -{removed}")));
-    let slash = if change.is_dir() { "/" } else { "" };
-    let note = note.map(|note| format!("  {note}")).unwrap_or_default();
-    format!("{verb:8} {}{slash}{note}", quoted(change.path()))
+    let note = change.unsaved().map(|why| format!("  (not saved: {why})"));
+    let note = note.or(patch.lines.map(|(added, removed)| format!("  +{added} -{removed}")));
+    format!("{verb:8} {}{}", shown(change), note.unwrap_or_default())
+}
+
+fn shown(change: &Change) -> String {
+    quoted(change.path()) + if change.is_dir() { "/" } else { "" }
 }
 
 /// A line for each `.git` that changed.
@@ -58,9 +59,9 @@ pub(crate) fn repositories(changes: &Changes) -> impl Iterator<Item = String> {
     for change in changes.iter() {
         let Some(repository) = change.repository() else { continue };
         let verb = match change.kind() {
-            ChangeKind::Added | ChangeKind::Unsaved(_) => "added",
+            _ if change.unsaved().is_some() => "lost for good",
+            ChangeKind::Added => "added",
             ChangeKind::Deleted => "deleted",
-            ChangeKind::Lost(_) => "lost for good",
             _ => "changed",
         };
         *counts.entry(repository).or_default().entry(verb).or_default() += 1;
@@ -71,32 +72,66 @@ pub(crate) fn repositories(changes: &Changes) -> impl Iterator<Item = String> {
     })
 }
 
-pub(crate) fn outcome(undone: &Undone) -> String {
-    let run = describe(&undone.run);
-    match undone.reversed.len() {
-        0 => format!("Nothing was put back from {run}."),
-        count => format!("Put back {} changed by {run}.", counted(count, "path")),
+/// What an undo or a redo did: a sentence, and then a line for each of the first `limit` paths.
+pub(crate) fn outcome(report: &Report, target: Target, limit: usize) -> String {
+    let (run, is_redo) = (describe(&report.step), matches!(target, Target::Redo));
+    let heading = match (report.restored.paths().len(), is_redo) {
+        (0, false) => format!("Nothing was put back from {run}."),
+        (0, true) => format!("Nothing was applied again from {run}."),
+        (count, false) => format!("Put back {} changed by {run}.", counted(count, "path")),
+        (count, true) => {
+            format!("Applied again the changes to {} by {run}.", counted(count, "path"))
+        }
+    };
+    let mut repositories: Vec<_> = report.restored.iter().filter_map(Change::repository).collect();
+    repositories.dedup();
+    let repositories = repositories.into_iter().map(|path| format!("restored {}/", quoted(path)));
+    let others = report.restored.outside_git().map(|change| match (change.kind(), is_redo) {
+        (ChangeKind::Added, false) | (ChangeKind::Deleted, true) => {
+            format!("removed  {}", shown(change))
+        }
+        _ => format!("restored {}", shown(change)),
+    });
+    list(&heading, repositories.chain(others).collect(), limit)
+}
+
+/// What was left as it is and what to do about it, and what could not be kept.
+pub(crate) fn trouble(report: &Report, limit: usize) -> Vec<String> {
+    let mut trouble = Vec::new();
+    if !report.left.is_empty() {
+        let left = report.left.iter().map(|(path, why)| format!("{}: {why}", quoted(path)));
+        trouble.push(list("Left as it is:", left.collect(), limit));
     }
+    if can_be_forced(report) {
+        trouble.push("--force overwrites what others changed, and keeps their version.".into());
+    }
+    if report.step.state == State::Blocked {
+        trouble.push(
+            "The next try is at this run again; if it gets no further, the one after moves on."
+                .into(),
+        );
+    }
+    if !report.discarded.is_empty() {
+        let discarded = report.discarded.iter().map(|path| quoted(path));
+        trouble.push(list(
+            "There was no room to keep these for a redo:",
+            discarded.collect(),
+            limit,
+        ));
+    }
+    trouble
 }
 
-/// A list for each way in which paths were not simply put back.
-pub(crate) fn trouble(undone: &Undone) -> Vec<String> {
-    let with_reason = |(path, why): &(PathBuf, Uncovered)| format!("{} ({why})", quoted(path));
-    let renamed =
-        undone.set_aside.iter().map(|(old, new)| format!("{} to {}", quoted(old), quoted(new)));
-    let failed = undone.failed.iter().map(|(path, error)| format!("{}: {error}", quoted(path)));
-    let lists = [
-        list("warning: not in the snapshot, so not put back:", undone.lost.iter().map(with_reason)),
-        list("Not saved, so left in place:", undone.left.iter().map(with_reason)),
-        list("In the way and not saved, so renamed:", renamed),
-        list("error: could not put back:", failed),
-    ];
-    lists.into_iter().flatten().collect()
+pub(crate) fn can_be_forced(report: &Report) -> bool {
+    matches!(report.step.state, State::Blocked | State::Partial)
+        && report.left.iter().any(|(_, why)| matches!(why, Obstacle::ChangedByOthers))
 }
 
-fn list(heading: &str, lines: impl ExactSizeIterator<Item = String>) -> Option<String> {
-    let count = lines.len();
-    let more = (count > NAMED).then(|| format!("and {} more", count - NAMED));
-    let lines: Vec<_> = lines.take(NAMED).chain(more).collect();
-    (count > 0).then(|| format!("{heading}\n  {}", lines.join("\n  ")))
+fn list(heading: &str, lines: Vec<String>, limit: usize) -> String {
+    let more = (lines.len() > limit).then(|| format!("and {} more", lines.len() - limit));
+    lines
+        .into_iter()
+        .take(limit)
+        .chain(more)
+        .fold(heading.to_owned(), |text, line| text + "\n  " + &line)
 }

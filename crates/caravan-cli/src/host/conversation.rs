@@ -6,12 +6,13 @@ use caravan::agent::{CancellationToken, Outcome, Task};
 use caravan::message::{Message, Role, Sink};
 use caravan::model::Description;
 use caravan::policy::{Approver, Mode};
-use caravan::session::snapshot::{Conflicts, Undone};
 use caravan::session::{Entry, Session};
+use caravan::undo::{Conflicts, Report};
 
 use super::record::Record;
 use super::rig::{Goal, Rig};
-use super::{agent, changes, session, signals, snapshots};
+use super::undo::{self, Target};
+use super::{agent, changes, session, signals};
 use crate::failure::{self, Failure};
 use crate::settings::{Address, Flags, Settings, Switch};
 
@@ -92,16 +93,23 @@ impl Conversation {
         Ok(())
     }
 
-    /// Puts back what the workspace's last run changed, and tells the model.
-    pub(crate) async fn undo(&mut self, conflicts: Conflicts) -> anyhow::Result<Undone> {
-        let store = snapshots::taken(&self.settings);
-        let undone = tokio::task::spawn_blocking(move || store.undo(1, conflicts)).await??;
-        if let Some(note) = changes::aside(&undone).filter(|_| !self.session.messages().is_empty())
+    /// Undoes or redoes a run in the workspace, and tells the model.
+    pub(crate) async fn restore(
+        &mut self,
+        target: Target,
+        conflicts: Conflicts,
+    ) -> anyhow::Result<Report> {
+        let settings = self.settings.clone();
+        let report =
+            tokio::task::spawn_blocking(move || undo::restore(&settings, target, &[], conflicts))
+                .await??;
+        if let Some(note) =
+            changes::aside(&report, target).filter(|_| !self.session.messages().is_empty())
         {
             self.session.mend()?;
             self.session.append(Entry::Message(Arc::new(Message::new(Role::Note, note))))?;
         }
-        Ok(undone)
+        Ok(report)
     }
 
     /// Ends the plugins' servers.

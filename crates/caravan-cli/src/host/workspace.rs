@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use anyhow::Context;
 use caravan::policy::{Boundary, Workspace};
 
-use super::snapshots::STATE;
+use super::undo::STATE;
 use crate::settings::Settings;
 
 pub(crate) fn open(settings: &Settings) -> anyhow::Result<Workspace> {

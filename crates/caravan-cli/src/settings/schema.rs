@@ -223,14 +223,20 @@ table! {
         /// Seconds that a run waits for plugins and MCP servers to start; later ones join it
         plugin_wait_seconds: u64 = COUNT, or("15"), applies(Restart);
 
-        /// Where sessions, transcripts and snapshots go; unset, beside the config file
+        /// Where sessions, transcripts and what undo keeps go; unset, beside the config file
         state_dir: PathBuf = Path, applies(Restart);
         /// Where models go; unset, `caravan` in `HF_HOME` or your cache directory
         cache_dir: PathBuf = Path, applies(Restart);
         /// Record every event of a run
         transcript: bool = Bool, or("true"), applies(Restart);
-        /// Snapshot the workspace before changes, for `caravan undo`
+        /// Save what a run changes, for `caravan undo`
         undo: bool = Bool, or("true"), applies(NextSession);
+        /// Megabytes that undo may hold for a workspace; older runs go first
+        undo_max_mb: u64 = COUNT, or("20000"), applies(NextSession);
+        /// Days for which a run can be undone; 0 for no limit
+        undo_keep_days: u32 = COUNT, or("30"), applies(Restart);
+        /// Watch commands where the system allows it; off, the workspace is copied before them
+        undo_watch: bool = Bool, or("true"), applies(NextSession);
         /// Days to keep sessions and transcripts; 0 for ever
         keep_days: u32 = COUNT, or("0"), applies(Restart);
         /// Show full tool arguments and output, and debug logs

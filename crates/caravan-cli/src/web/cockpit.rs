@@ -6,7 +6,7 @@ use axum::http::StatusCode;
 use caravan::agent::{CancellationToken, Task};
 use caravan::message::{ErrorCode, Level, Message, Role};
 use caravan::session::Session;
-use caravan::session::snapshot::{Conflicts, SnapshotError};
+use caravan::undo::Conflicts;
 use serde_json::Value;
 use tokio::sync::OwnedMutexGuard;
 use tokio::task::JoinHandle;
@@ -15,6 +15,7 @@ use super::board::{Audience, Board};
 use super::http::Refusal;
 use crate::host::conversation::Conversation;
 use crate::host::rig::Goal;
+use crate::host::undo::Target;
 use crate::host::{changes, session};
 use crate::settings::{Flags, Settings};
 
@@ -119,21 +120,28 @@ impl Cockpit {
         Ok(())
     }
 
-    pub(super) async fn undo(&self, conflicts: Conflicts) -> Result<(), Refusal> {
+    pub(super) async fn restore(
+        &self,
+        target: Target,
+        conflicts: Conflicts,
+    ) -> Result<(), Refusal> {
         let (mut seat, board) = (self.seat()?, self.board.clone());
         // A page that leaves must not free the seat while files are being put back.
-        let undone = tokio::spawn(async move {
-            let undone = seat.conversation.undo(conflicts).await?;
-            board.notice(Level::Info, changes::outcome(&undone));
-            changes::trouble(&undone).into_iter().for_each(|text| board.notice(Level::Warn, text));
-            anyhow::Ok(())
+        let report = tokio::spawn(async move {
+            let report = seat.conversation.restore(target, conflicts).await?;
+            board.notice(Level::Info, changes::outcome(&report, target, changes::NAMED));
+            anyhow::Ok(report)
         });
-        undone.await?.map_err(|error| match error.downcast_ref() {
-            Some(SnapshotError::EditedSince { .. }) => {
-                Refusal::new(StatusCode::PRECONDITION_FAILED, error)
-            }
-            _ => Refusal::bad(error),
-        })
+        let report = report.await?.map_err(Refusal::bad)?;
+        let trouble = changes::trouble(&report, changes::NAMED);
+        if changes::can_be_forced(&report) {
+            return Err(Refusal::new(
+                StatusCode::PRECONDITION_FAILED,
+                anyhow::anyhow!(trouble.join("\n")),
+            ));
+        }
+        trouble.into_iter().for_each(|text| self.board.notice(Level::Warn, text));
+        Ok(())
     }
 
     /// Ends the run, and waits until it is saved.

@@ -10,7 +10,7 @@ use axum::response::IntoResponse;
 use axum::response::sse::{Event, KeepAlive, Sse};
 use axum::routing::{get, post};
 use axum::{Json, Router};
-use caravan::session::snapshot::{Conflicts, SnapshotError};
+use caravan::undo::{Conflicts, UndoError};
 use futures_util::StreamExt;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -20,7 +20,8 @@ use super::cockpit::Cockpit;
 use super::http::{Body, Refusal, Reply, done};
 use super::sheet::inert_lines;
 use crate::host::rig::Goal;
-use crate::host::{changes, conversation, session, snapshots};
+use crate::host::undo::{self, Target};
+use crate::host::{changes, conversation, session};
 use crate::settings::Settings;
 
 /// What is shown of a run's changes. `caravan diff` has the rest.
@@ -40,6 +41,7 @@ pub(super) fn routes() -> Router<Arc<Cockpit>> {
         .route("/live/session", post(enter))
         .route("/live/changes", get(changes))
         .route("/live/undo", post(undo))
+        .route("/live/redo", post(redo))
 }
 
 async fn frames(State(cockpit): Shared) -> impl IntoResponse {
@@ -114,17 +116,20 @@ async fn changes(State(cockpit): Shared) -> Reply {
 }
 
 fn last_changes(settings: &Settings) -> anyhow::Result<Value> {
-    let store = snapshots::taken(settings);
-    let run = match store.run(1) {
-        Err(SnapshotError::NoRun { .. }) if settings.undo => {
-            return Ok(json!({"heading": null, "files": [], "more": 0}));
+    let store = undo::store(settings);
+    let can_redo = store.last_undone().is_ok();
+    let run = match store.step(1) {
+        Err(UndoError::NoStep { .. }) if settings.undo => {
+            return Ok(
+                json!({"heading": null, "step": null, "files": [], "more": 0, "canRedo": can_redo}),
+            );
         }
-        run => run.map_err(|error| snapshots::explain(error, settings))?,
+        run => run.map_err(|error| undo::explain(error, settings))?,
     };
     let mut files: Vec<_> =
         changes::repositories(&run.changes).map(|line| json!({"line": line, "diff": ""})).collect();
     for change in run.changes.outside_git().take(MAX_FILES) {
-        let patch = store.patch(change)?;
+        let patch = store.patch(&run, change);
         let text = match patch.text.len() {
             ..=MAX_DIFF_BYTES => inert_lines(&patch.text),
             _ => "Too long to show here: see `caravan diff`.".into(),
@@ -133,15 +138,30 @@ fn last_changes(settings: &Settings) -> anyhow::Result<Value> {
     }
     let heading = changes::heading(&run);
     let more = run.changes.outside_git().skip(MAX_FILES).count();
-    Ok(json!({"heading": heading, "files": files, "more": more}))
+    Ok(
+        json!({"heading": heading, "step": run.number, "files": files, "more": more, "canRedo": can_redo}),
+    )
 }
 
 #[derive(Deserialize)]
-struct Undo {
+struct Restore {
     force: bool,
+    /// The step that the page shows, so that a second click cannot undo the one before it.
+    step: Option<u64>,
 }
 
-async fn undo(State(cockpit): Shared, Body(body): Body<Undo>) -> Reply {
-    cockpit.undo(if body.force { Conflicts::Overwrite } else { Conflicts::Refuse }).await?;
+impl Restore {
+    fn conflicts(&self) -> Conflicts {
+        if self.force { Conflicts::Overwrite } else { Conflicts::Leave }
+    }
+}
+
+async fn undo(State(cockpit): Shared, Body(body): Body<Restore>) -> Reply {
+    cockpit.restore(body.step.map_or(Target::Back(1), Target::Step), body.conflicts()).await?;
+    done()
+}
+
+async fn redo(State(cockpit): Shared, Body(body): Body<Restore>) -> Reply {
+    cockpit.restore(Target::Redo, body.conflicts()).await?;
     done()
 }

@@ -85,7 +85,7 @@ fn only_the_holder_of_the_token_gets_in_and_only_from_our_page() {
     let routes = "GET /api/state,POST /api/chat,POST /api/agent,GET /api/config,POST /api/config,\
         POST /api/key,GET /api/subagents,POST /api/subagents,DELETE /api/subagents,GET /live/frames,\
         POST /live/run,POST /live/stop,POST /live/answer,POST /live/mode,GET /live/sessions,\
-        POST /live/session,GET /live/changes,POST /live/undo";
+        POST /live/session,GET /live/changes,POST /live/undo,POST /live/redo";
     for route in routes.split(',') {
         assert_eq!(status(route, "host: localhost"), 401, "{route}");
     }
@@ -116,6 +116,23 @@ fn only_the_holder_of_the_token_gets_in_and_only_from_our_page() {
     let (_, page) = response(cockpit.send("GET /", "host: 127.0.0.1", ""));
     holds(&page, "content-security-policy: default-src 'none'");
     lacks(&page, token);
+}
+
+#[test]
+fn a_second_click_on_undo_undoes_nothing_more() {
+    let model = Server::script([write("a", "1"), finish("One."), write("a", "2"), finish("Two.")]);
+    let home = Home::new(&model);
+    let cockpit = Cockpit::start(&home);
+    for task in ["First", "Second"] {
+        cockpit.gives(200, "POST /api/agent", json!({"task": task}));
+    }
+    let step = cockpit.gives(200, "GET /live/changes", json!({}))["step"].clone();
+    for status in [200, 400] {
+        cockpit.gives(status, "POST /live/undo", json!({"force": false, "step": step}));
+        assert_eq!(home.read("a"), "1");
+    }
+    cockpit.gives(200, "POST /live/redo", json!({"force": false}));
+    assert_eq!(home.read("a"), "2");
 }
 
 #[test]

@@ -12,7 +12,8 @@ use rustix::process::Signal;
 
 use crate::resume::{HANG, bash, start_hanging};
 use crate::sessions::{DAY, backdate, copy_tree, fixture, stored, user};
-use crate::support::{Home, Ran, Server, finish, require};
+use crate::support::steps::{Scene, holds, write};
+use crate::support::{Home, Pty, Ran, Server, finish, require};
 
 /// A workspace, and a model that runs whatever command it is given.
 struct Project {
@@ -20,7 +21,7 @@ struct Project {
     command: Arc<Mutex<Option<String>>>,
 }
 
-type Tree = BTreeMap<PathBuf, (u32, Vec<u8>)>;
+pub(crate) type Tree = BTreeMap<PathBuf, (u32, Vec<u8>)>;
 
 impl Project {
     fn new(setup: &str) -> Self {
@@ -75,12 +76,12 @@ impl Project {
     }
 }
 
-const GIT: &str = "git() { command git -c user.name=t -c user.email=t@example.org \
+pub(crate) const GIT: &str = "git() { command git -c user.name=t -c user.email=t@example.org \
                    -c maintenance.auto=false \"$@\"; }\n";
 const REPOSITORY: &str = "git init -q; echo one > a; git add a; git commit -qm one\n";
 
 /// The type, mode and bytes of everything in `path`.
-fn tree(path: &Path) -> Tree {
+pub(crate) fn tree(path: &Path) -> Tree {
     let found = fs::symlink_metadata(path).unwrap();
     let bytes = match fs::read_link(path) {
         Ok(target) => target.into_os_string().into_encoded_bytes(),
@@ -95,7 +96,7 @@ fn tree(path: &Path) -> Tree {
 }
 
 #[test]
-fn a_destructive_run_is_undone_byte_for_byte_and_so_is_the_undo() {
+fn a_destructive_run_is_undone_byte_for_byte_and_redone() {
     let Some(_) = require("git") else { return };
     let project = Project::new(&format!(
         r#"{REPOSITORY}
@@ -117,13 +118,13 @@ fn a_destructive_run_is_undone_byte_for_byte_and_so_is_the_undo() {
     project.undo();
     assert_eq!(project.tree(), before);
     assert_eq!(project.sh("git fsck --strict; git log --format=%s"), "one\n");
-    project.undo();
+    project.caravan(&["redo"]).success();
     assert_eq!(project.tree(), after);
     project.sh("chmod -R u+w .");
 }
 
 #[test]
-fn taking_a_snapshot_changes_nothing_in_the_workspace() {
+fn a_run_that_changes_nothing_touches_and_stores_nothing() {
     let Some(_) = require("git") else { return };
     let project = Project::new(REPOSITORY);
     let times = || {
@@ -132,7 +133,7 @@ fn taking_a_snapshot_changes_nothing_in_the_workspace() {
     };
     let before = times();
     project.run("true");
-    assert!(project.store_holds("refs/heads/"));
+    assert!(!project.home.state().join("snapshots").exists());
     assert_eq!(times(), before);
 }
 
@@ -172,14 +173,39 @@ fn a_file_edited_since_is_overwritten_only_by_force_and_even_then_not_lost() {
     let project = Project::new("echo old > a; echo old > b; echo old > c");
     project.run("echo run > a; echo run > b");
     project.sh("echo mine > b; echo mine > c; echo mine > d");
-    let edited = project.tree();
-    project.caravan(&["undo"]).exits(1).says("after the run: b\n").says("--force");
-    assert_eq!(project.tree(), edited);
+    let undone = project.caravan(&["undo"]).exits(1).says("b: somebody else").says("--force");
+    holds(&undone.stdout, "restored a");
+    assert_eq!(project.sh("cat a b c d"), "old\nmine\nmine\nmine\n");
 
     project.caravan(&["undo", "--force"]).success();
     assert_eq!(project.sh("cat a b c d"), "old\nold\nmine\nmine\n");
+    project.caravan(&["redo"]).success();
+    assert_eq!(project.sh("cat a b c d"), "run\nmine\nmine\nmine\n");
+}
+
+#[test]
+fn a_run_that_cannot_be_undone_further_does_not_hide_the_one_before() {
+    let project = Project::new("echo old | tee a b");
+    project.run("echo first > a");
+    project.run("echo second > b");
+    project.sh("echo mine > b");
+    project.caravan(&["undo"]).exits(1).says("at this run again");
+    project.caravan(&["undo"]).exits(1);
+    assert_eq!(project.sh("cat a b"), "first\nmine\n");
     project.undo();
-    assert_eq!(project.tree(), edited);
+    assert_eq!(project.sh("cat a b"), "old\nmine\n");
+}
+
+#[test]
+fn undo_and_diff_take_paths() {
+    let project = Project::new("mkdir -p dir/deep; echo old | tee a dir/deep/b dir/c");
+    project.run("echo new > a; rm -r dir");
+    assert_eq!(project.caravan(&["diff", "--stat", "a"]).success().stdout, "changed  a  +1 -1\n");
+    project.caravan(&["undo", "nothing"]).exits(1).says("did not change nothing");
+    project.caravan(&["undo", "dir/deep/b"]).success();
+    assert_eq!(project.sh("cat a dir/deep/b; ls dir"), "new\nold\ndeep\n");
+    project.undo();
+    assert_eq!(project.sh("cat a dir/c"), "old\nold\n");
 }
 
 #[test]
@@ -188,7 +214,7 @@ fn a_repository_that_moved_on_is_never_half_undone() {
     let project = Project::new(REPOSITORY);
     project.run("echo two > b; git add b");
     project.sh("git commit -qm two");
-    project.caravan(&["undo"]).exits(1).says("after the run: .git\n");
+    project.caravan(&["undo"]).exits(1).says(".git: somebody else");
     project.caravan(&["undo", "--force"]).success();
     assert_eq!(project.sh("git fsck --strict; git status --short; git log --format=%s"), "one\n");
 
@@ -222,58 +248,50 @@ fn a_run_that_changed_nothing_hides_no_other_and_back_reaches_earlier_ones() {
 }
 
 #[test]
-fn what_was_ignored_is_neither_copied_nor_deleted_whatever_the_run_does() {
-    for (script, data) in [
-        ("rm .gitignore", "data/set"),
-        ("echo '!*' > .gitignore; echo more > data/new", "data/set"),
-        ("mv data visible", "visible/set"),
-        ("mv data/set visible", "visible"),
-        ("mv data/set code", "code.kept"),
-        ("rm -r src; mv data src", "src/set"),
-    ] {
-        let project = Project::new(
-            r"printf '\357\273\277data/\r\n' > .gitignore; mkdir data src; echo old | tee code src/a
-            echo irreplaceable > data/set; touch -d 2020-01-01 data/set data; sleep 0.02",
-        );
-        project.run(script);
-        project.caravan(&["undo", "--force"]).success();
-        assert_eq!(project.home.read(data), "irreplaceable\n", "after {script}");
-        assert_eq!(project.sh("cat code src/a; tail -c 7 .gitignore"), "old\nold\ndata/\r\n");
-        assert!(!project.store_holds("irreplaceable"), "after {script}");
+fn auto_mode_never_asks_and_names_what_it_could_not_save() {
+    let mut project = Project::new("head -c 2M /dev/urandom > table; echo old > a");
+    project.home = project.home.env("CARAVAN_UNDO_MAX_MB", "1");
+    project.run("echo new | tee table a").says("undo cannot put back table");
+    holds(&project.caravan(&["diff"]).stdout, "Changed for good");
+    project.caravan(&["undo"]).exits(1).says("table: it was not saved");
+    assert_eq!(project.sh("cat a table"), "old\nnew\n");
+}
+
+#[test]
+fn a_change_that_cannot_be_saved_waits_for_the_users_answer() {
+    for (key, size) in [("n", 2_000_000), ("y", 4)] {
+        let scene = Scene::new(|home| {
+            home.env("CARAVAN_UNDO_MAX_MB", "1").file("table", vec![1; 2_000_000])
+        });
+        let mut terminal = Pty::spawn(&scene.agent(&["--quiet"], [bash("echo new > table")]));
+        terminal.expect("cannot be saved").expect("│ echo new > table\n");
+        assert_eq!(scene.bytes("table").len(), 2_000_000);
+        assert_eq!(terminal.send(key).wait(), 0);
+        assert_eq!(scene.bytes("table").len(), size);
     }
 }
 
 #[test]
-fn a_run_cannot_hide_its_damage_behind_an_ignore_file() {
-    let project = Project::new("mkdir src; echo old > src/a");
-    let before = project.tree();
-    project.run("echo '*' > .gitignore; echo new > src/a");
+fn a_file_that_changes_while_its_diff_awaits_approval_is_not_written() {
+    let scene = Scene::new(|home| home.file("plan.md", "one\n"));
+    let agent = scene.agent(&["--quiet", "--permissions", "ask"], [write("plan.md", "ONE\n")]);
+    let mut terminal = Pty::spawn(&agent);
+    terminal.expect("│ +ONE\n");
+    fs::write(scene.workspace().join("plan.md"), "one\nmine\n").unwrap();
+    assert_eq!(terminal.send("y").wait(), 0);
+    holds(&scene.results::<1>()[0], "it has changed meanwhile");
+    assert_eq!(scene.read("plan.md"), "one\nmine\n");
+}
+
+#[test]
+fn older_runs_go_once_the_store_is_over_its_size_but_the_latest_stays() {
+    let mut project = Project::new("head -c 2M /dev/urandom | tee a > b");
+    project.home = project.home.env("CARAVAN_UNDO_MAX_MB", "1");
+    project.run("rm a");
+    project.run("rm b");
     project.undo();
-    assert_eq!(project.tree(), before);
-}
-
-#[test]
-fn what_is_not_covered_is_said_before_and_after() {
-    let project = Project::new(
-        "echo '*.log' > .gitignore; echo x > old.log; truncate -s 33M big; mkfifo pipe; echo old > a",
-    );
-    let ran = project.run("rm big old.log a; mkdir out; echo x > out/new.log; echo x > out/b");
-    assert!(ran.stderr.contains("undo does not cover big (too large: over 32.0 MiB)\n"), "{ran:?}");
-    assert!(project.caravan(&["diff"]).stdout.contains("Removed for good (too large): big"));
-
-    project.undo().says("big (too large)").says("old.log (ignored)").says("out/new.log (ignored)");
-    assert_eq!(project.sh("cat a; ls out"), "old\nnew.log\n");
-}
-
-#[test]
-fn the_ignore_files_of_an_enclosing_repository_count_unless_they_ignore_the_workspace() {
-    for (rules, is_copied) in [("*.bin", false), ("*", true), ("/work", true)] {
-        let project = Project::new(&format!(
-            "mkdir ../.git; echo '{rules}' > ../.gitignore; echo payload > data.bin"
-        ));
-        project.run("true");
-        assert_eq!(project.store_holds("payload"), is_copied, "with {rules}");
-    }
+    project.caravan(&["undo"]).exits(1);
+    assert_eq!(project.sh("ls"), "b\n");
 }
 
 #[test]
@@ -284,10 +302,13 @@ fn secrets_and_caravans_own_state_are_never_copied() {
     );
     let home = project.home.home().display().to_string();
     project.order("echo new > notes; mv .netrc moved");
-    project.caravan(&["-C", &home, "agent", "hush-task"]).success().says("secret");
+    project.caravan(&["-C", &home, "agent", "hush-task"]).success();
     project.caravan(&["-C", &home, "undo"]).success();
 
-    assert_eq!(project.sh("cat ~/notes ~/moved"), "old\nhush-netrc\n");
+    assert_eq!(project.sh("cat ~/notes ~/.netrc"), "old\nhush-netrc\n");
+
+    project.order("echo newer > notes; echo > .ssh/id; rm .netrc");
+    project.caravan(&["-C", &home, "agent", "hush-task"]).success().says("secret_paths");
     assert!(project.store_holds("old\n") && !project.store_holds("hush-"));
 }
 
@@ -303,15 +324,13 @@ fn undo_never_writes_through_a_link_that_the_run_planted() {
     );
     project.undo();
     assert_eq!(tree(&project.home.outside()), outside);
-    project.sh("rm -f hard.kept");
     assert_eq!(project.tree(), before);
 
     // Nor through one that was planted since.
     project.run("rm dir/a");
     project.sh("rmdir dir; ln -s ../outside dir");
-    project.caravan(&["undo"]).exits(1).says("after the run: dir\n");
-    project.caravan(&["undo", "--force"]).success();
-    assert_eq!((project.tree(), tree(&project.home.outside())), (before, outside));
+    project.caravan(&["undo", "--force"]).exits(1).says("dir/a: ");
+    assert_eq!(tree(&project.home.outside()), outside);
 }
 
 #[test]
@@ -331,7 +350,7 @@ fn a_run_that_is_interrupted_or_killed_can_be_shown_and_undone() {
         project.order(&format!("rm a; echo new > b; {HANG}"));
         let run = start_hanging(&project.home, &["agent", "go"]);
         project.caravan(&["diff"]).success().says("2 paths").says("still at work");
-        project.caravan(&["undo"]).exits(1).says("in use by pid");
+        project.caravan(&["undo"]).exits(1).says("still at work, as pid");
         run.signal(signal);
         run.wait();
 
@@ -344,13 +363,13 @@ fn a_run_that_is_interrupted_or_killed_can_be_shown_and_undone() {
 #[test]
 fn an_edit_made_well_after_a_kill_is_not_taken_for_the_runs() {
     let project = Project::new("echo old | tee a b");
-    project.order(&format!("echo new > a; {HANG}"));
+    project.order(&format!("exec 3> b; {HANG}"));
     drop(start_hanging(&project.home, &["agent", "go"]));
     project.sh("echo mine > b");
     let edited = fs::File::open(project.home.workspace().join("b")).unwrap();
     edited.set_modified(SystemTime::now() + Duration::from_secs(60)).unwrap();
 
-    project.caravan(&["undo"]).exits(1).says("after the run: b\n");
+    project.caravan(&["undo"]).exits(1).says("b: somebody else");
 }
 
 #[test]
@@ -363,12 +382,14 @@ fn with_undo_off_nothing_is_copied_and_undo_says_why() {
 }
 
 #[test]
-fn the_snapshots_of_a_workspace_unused_for_a_month_are_pruned() {
+fn runs_older_than_a_month_are_pruned() {
     let project = Project::new("echo old > a");
     project.run("rm a");
     let (store, elsewhere) = (stored(&project.home, "snapshots"), project.home.outside());
     for (days, is_kept) in [(29, true), (31, false)] {
-        backdate(&store.join("lock"), DAY * days);
+        for path in ["steps", "steps/1/applied", "steps/1/journal.jsonl"] {
+            backdate(&store.join(path), DAY * days);
+        }
         let _ = fs::remove_file(store.with_file_name("pruned"));
         project.caravan(&["-C", elsewhere.to_str().unwrap(), "agent", "go"]).success();
         assert_eq!(store.exists(), is_kept);
@@ -383,4 +404,23 @@ fn a_version_1_store_is_shown_and_undone() {
     project.undo();
     let restored = project.sh(r"cat a dir/n$'\377'; readlink link; ls");
     assert_eq!(restored, "old\nodd\na\na\ndir\nlink\n");
+    project.caravan(&["redo"]).success();
+    assert_eq!(project.sh("cat *"), "new\nmade\n");
+}
+
+#[test]
+fn a_version_2_store_is_shown_and_undone_and_a_newer_one_is_refused() {
+    let project = Project::new("echo new > a; echo made > made; chmod 644 a made");
+    let store = stored(&project.home, "snapshots");
+    copy_tree(&fixture("snapshots-v2"), &store);
+    let (journal, workspace) = (store.join("steps/1/journal.jsonl"), project.home.workspace());
+    let text = fs::read_to_string(&journal).unwrap();
+    fs::write(journal, text.replace("/work", workspace.canonicalize().unwrap().to_str().unwrap()))
+        .unwrap();
+    assert!(project.caravan(&["diff"]).success().stdout.contains("-old\n+new\n"));
+    project.undo();
+    assert_eq!(project.sh("cat a dir/b; readlink link; ls"), "old\nold\na\na\ndir\nlink\n");
+
+    fs::write(store.join("index.json"), r#"{"v":3}"#).unwrap();
+    project.caravan(&["redo"]).exits(1).says("a newer Caravan");
 }

@@ -10,8 +10,8 @@ use crate::context::Supervised;
 use crate::message::Limits;
 use crate::model::Model;
 use crate::policy::{Approver, Hook, Hooks, Policy};
-use crate::session::snapshot::Snapshots;
 use crate::tool::{Bench, Dispatcher, Shell, Tool, Toolset, builtin, lsp};
+use crate::undo;
 
 /// An [`Agent`] in the making.
 #[must_use]
@@ -22,7 +22,7 @@ pub struct Builder {
     tools: Option<Live<Toolset>>,
     hooks: Hooks,
     approver: Option<Arc<dyn Approver>>,
-    snapshots: Option<Arc<Snapshots>>,
+    undo: Option<Arc<undo::Store>>,
     config: Config,
 }
 
@@ -35,7 +35,7 @@ impl Builder {
             tools: None,
             hooks: Hooks::default(),
             approver: None,
-            snapshots: None,
+            undo: None,
             config: Config::default(),
         }
     }
@@ -97,10 +97,9 @@ impl Builder {
         Self { approver: Some(approver), ..self }
     }
 
-    /// Says where the workspace is saved before a run's first change.
-    #[doc(hidden)]
-    pub fn snapshots(self, snapshots: Option<Arc<Snapshots>>) -> Self {
-        Self { snapshots, ..self }
+    /// Says where its changes are recorded, so that they can be undone. By default they are not.
+    pub fn undo(self, store: Option<Arc<undo::Store>>) -> Self {
+        Self { undo: store, ..self }
     }
 
     /// Sets how it goes about its work, in place of all so far, the system prompt and limits included.
@@ -116,7 +115,7 @@ impl Builder {
 
     /// The agent.
     pub fn build(self) -> Agent {
-        let Self { model, policy, subagents, tools, hooks, approver, snapshots, config } = self;
+        let Self { model, policy, subagents, tools, hooks, approver, undo, config } = self;
         let tools = tools.unwrap_or_else(|| Live::from_iter([builtin::all()]));
         let inherited = Arc::new(parking_lot::Mutex::new(config.clone()));
         let mut delegation = Toolset::default();
@@ -127,6 +126,7 @@ impl Builder {
                 hooks: hooks.clone(),
                 approver: approver.clone(),
                 config: inherited.clone(),
+                undo: undo.clone(),
                 floor: Arc::default(),
             };
             delegation = delegation.with(Delegate { subagents, inheritance });
@@ -137,6 +137,8 @@ impl Builder {
             shell: Shell::new(config.shell_init.clone()),
             servers: lsp::Servers::new(&config.languages),
             command_timeout: config.command_timeout,
+            undo: undo.clone(),
+            seen_by_model: Default::default(),
         };
         Agent {
             model: Supervised::with(model, hooks.clone()),
@@ -145,7 +147,7 @@ impl Builder {
             delegation,
             inherited,
             dispatcher: Dispatcher { bench: Arc::new(bench), hooks, approver },
-            snapshots,
+            undo,
             config,
             last_session: Default::default(),
         }

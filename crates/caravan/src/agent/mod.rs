@@ -36,7 +36,6 @@ use crate::message::{Events, Image, Limits, Message, Usage};
 use crate::model::{Description, Model, Options, Structured};
 use crate::policy::Policy;
 use crate::session::Session;
-use crate::session::snapshot::Snapshots;
 use crate::tool::lsp::Language;
 use crate::tool::{Dispatcher, Profile, Toolset};
 
@@ -50,7 +49,8 @@ pub struct Agent {
     /// The copy of `config` that its subagents start from.
     inherited: Arc<parking_lot::Mutex<Config>>,
     dispatcher: Dispatcher,
-    snapshots: Option<Arc<Snapshots>>,
+    /// Where its runs are steps. A subagent has none, since it works within the step of its parent.
+    undo: Option<Arc<crate::undo::Store>>,
     config: Config,
     /// The id of the session that it last worked in.
     last_session: std::sync::Mutex<String>,

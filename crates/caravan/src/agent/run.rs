@@ -12,6 +12,12 @@ use crate::model::{Description, Model};
 use crate::policy::{GitGuard, Route};
 use crate::session::{Entry, RunState, Session};
 use crate::tool::{Profile, bounded, jobs_running};
+use crate::undo::{Start, Step};
+
+/// How many changed paths an event names.
+const MAX_NAMED: usize = 1000;
+/// Removing more than this is worth a word on the space that undo holds.
+const NOTABLE_BYTES: u64 = 10_000_000;
 
 /// How often a model with the core tools is reminded of its task.
 const CORE_NUDGE_EVERY: u32 = 12;
@@ -41,6 +47,8 @@ pub(super) struct Run<'a> {
     pub(super) reminded_after: Option<String>,
     /// The output of the verification command, while it is failing.
     pub(super) unverified: Option<String>,
+    /// Whether it takes up a task that an earlier run left unfinished.
+    start: Start,
     /// Set before the first change.
     pub(super) changes: Option<Changes>,
 }
@@ -48,7 +56,6 @@ pub(super) struct Run<'a> {
 /// What was noted before the run's first change.
 pub(super) struct Changes {
     git: Option<GitGuard>,
-    has_snapshot: bool,
 }
 
 impl<'a> Run<'a> {
@@ -63,7 +70,6 @@ impl<'a> Run<'a> {
             found: session.epoch().map(|epoch| epoch.tools.clone()).unwrap_or_default(),
             agent,
             session,
-            task,
             events: events.charging(&budget),
             turns: 0,
             budget,
@@ -76,6 +82,8 @@ impl<'a> Run<'a> {
             is_talk: false,
             reminded_after: None,
             unverified: None,
+            start: if task.text.trim().is_empty() { Start::GoingOn } else { Start::NewTask },
+            task,
             changes: None,
         }
     }
@@ -222,7 +230,7 @@ impl<'a> Run<'a> {
         self.record(Message::new(Role::Note, content))
     }
 
-    /// Saves the workspace, the first time that something is about to change it.
+    /// Begins the step for undo, the first time that something is about to change.
     pub(super) async fn before_change(&mut self) {
         if self.changes.is_some() {
             return;
@@ -231,25 +239,12 @@ impl<'a> Run<'a> {
         let is_unguarded = policy.usual_route() == Route::Sandbox
             && policy.sandbox().is_some_and(|sandbox| !sandbox.guards_git());
         let git = is_unguarded.then(|| GitGuard::record(policy.workspace().root()));
-        let mut has_snapshot = false;
-        if let Some(snapshots) = self.agent.snapshots.clone() {
-            let (run, dropped) = (self.events.run().to_owned(), super::CancellationToken::new());
-            let _stop_when_dropped = dropped.clone().drop_guard();
-            let begun = tokio::task::spawn_blocking(move || {
-                snapshots.begin(&run, &|| dropped.is_cancelled())
-            })
-            .await;
-            let begun = begun
-                .map_err(|error| error.to_string())
-                .and_then(|begun| begun.map_err(|error| error.to_string()));
-            has_snapshot = begun.is_ok();
-            let warning = begun.map_or_else(
-                |error| Some(format!("this run cannot be undone: {error}")),
-                |coverage| coverage.warning(),
-            );
-            warning.into_iter().for_each(|warning| self.events.log(Level::Warn, warning));
+        self.changes = Some(Changes { git });
+        if let Some(store) = self.agent.undo.clone() {
+            let (run, session, start) =
+                (self.events.run().to_owned(), self.session.id().to_owned(), self.start);
+            let _ = tokio::task::spawn_blocking(move || store.begin(&run, &session, start)).await;
         }
-        self.changes = Some(Changes { git, has_snapshot });
     }
 
     /// Ends what the run left running, and saves how it ended.
@@ -283,7 +278,7 @@ impl<'a> Run<'a> {
         if jobs > 0 {
             self.events.log(Level::Warn, format!("background jobs still running: {jobs}; continue the session to wait for or cancel them"));
         }
-        self.report_changes().await;
+        self.report_changes(state).await;
         let result = match (result, saved) {
             (Ok(outcome), Err(unsaved)) => {
                 self.events
@@ -312,20 +307,46 @@ impl<'a> Run<'a> {
         result
     }
 
-    async fn report_changes(&mut self) {
-        let Some(Changes { git, has_snapshot }) = self.changes.take() else { return };
+    async fn report_changes(&mut self, state: RunState) {
+        let Some(Changes { git }) = self.changes.take() else { return };
         if let Some(warning) = git.and_then(|git| git.warning()) {
             self.events.log(Level::Warn, warning);
         }
-        let Some(snapshots) = self.agent.snapshots.clone().filter(|_| has_snapshot) else { return };
-        match tokio::task::spawn_blocking(move || snapshots.end()).await {
-            Ok(Ok(changes)) => self.events.emit(EventKind::FilesChanged { count: changes.len() }),
-            Ok(Err(error)) => self
-                .events
-                .log(Level::Warn, format!("cannot record what this run changed: {error}")),
-            Err(error) => self
-                .events
-                .log(Level::Warn, format!("cannot record what this run changed: {error}")),
+        let Some(store) = self.agent.undo.clone() else { return };
+        let ended =
+            tokio::task::spawn_blocking(move || store.end(state == RunState::Completed)).await;
+        match ended
+            .map_err(|error| error.to_string())
+            .and_then(|steps| steps.map_err(|error| error.to_string()))
+        {
+            Ok(steps) => self.announce(&steps),
+            Err(error) => {
+                self.events.log(Level::Warn, format!("cannot tell what this run changed: {error}"))
+            }
         }
+    }
+
+    fn announce(&self, steps: &[Step]) {
+        let mut unsaved = steps.iter().flat_map(|step| step.changes.iter()).filter_map(|change| {
+            Some(format!("{} ({})", change.path().display(), change.unsaved()?))
+        });
+        if let Some(first) = unsaved.next() {
+            let more = Some(unsaved.count())
+                .filter(|more| *more > 0)
+                .map(|more| format!(" and {more} more"));
+            self.events.log(
+                Level::Warn,
+                format!("undo cannot put back {first}{}", more.unwrap_or_default()),
+            );
+        }
+        let bytes = steps.iter().map(|step| step.bytes).sum();
+        if bytes >= NOTABLE_BYTES {
+            let held = bytesize::ByteSize(bytes);
+            self.events.log(Level::Warn, format!("undo still holds {held} that this run removed or replaced: `caravan undo --clear` frees it"));
+        }
+        let paths: std::collections::BTreeSet<_> =
+            steps.iter().flat_map(|step| step.changes.paths()).collect();
+        let named = paths.iter().take(MAX_NAMED).map(|path| path.to_string_lossy().into_owned());
+        self.events.emit(EventKind::FilesChanged { count: paths.len(), paths: named.collect() });
     }
 }

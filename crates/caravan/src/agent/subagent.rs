@@ -45,6 +45,7 @@ pub(super) struct Inheritance {
     pub(super) hooks: Hooks,
     pub(super) approver: Option<Arc<dyn Approver>>,
     pub(super) config: Arc<parking_lot::Mutex<Config>>,
+    pub(super) undo: Option<Arc<crate::undo::Store>>,
     /// Held by the subagent whose question the user is looking at.
     pub(super) floor: Arc<tokio::sync::Mutex<()>>,
 }
@@ -95,12 +96,13 @@ impl Subagent {
             .tools(self.toolset(from.tools.snapshot()))
             .hooks(from.hooks.own.clone())
             .live_hooks(from.hooks.live.clone())
+            .undo(from.undo.clone())
             .config(config);
         if let Some(approver) = from.approver.clone() {
             let floor = from.floor.clone();
             builder = builder.approver(Arc::new(InTurn { approver, floor, label: label.into() }));
         }
-        builder.build()
+        Agent { undo: None, ..builder.build() }
     }
 
     fn toolset(&self, shared: Toolset) -> Toolset {

@@ -217,6 +217,8 @@ pub enum EventKind {
     FilesChanged {
         /// Paths that were added, changed or removed.
         count: usize,
+        /// The first 1,000 of them, relative to the workspace if they are in it.
+        paths: Vec<String>,
     },
     /// A subagent began a task. This, and all that it does, carries its name as the `agent`.
     #[non_exhaustive]

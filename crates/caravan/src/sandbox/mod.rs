@@ -92,6 +92,18 @@ impl Launch {
     }
 }
 
+/// Who outside a sandbox may read the memory of its commands, which undo needs to watch them.
+#[doc(hidden)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Inspection {
+    /// They are not our descendants, or see their files elsewhere.
+    Impossible,
+    /// As for any process. Some systems allow it only to its ancestors.
+    ByAncestors,
+    /// Any process of the user, who owns the user namespace that they are in.
+    ByOwner,
+}
+
 /// A way to confine commands.
 pub trait Sandbox: Send + Sync {
     /// The value of `sandbox_type` that selects it.
@@ -110,5 +122,11 @@ pub trait Sandbox: Send + Sync {
     /// Whether `.git/hooks` and `.git/config` of a writable workspace are read-only.
     fn guards_git(&self) -> bool {
         false
+    }
+
+    /// Whether its commands can be watched.
+    #[doc(hidden)]
+    fn inspection(&self) -> Inspection {
+        Inspection::Impossible
     }
 }

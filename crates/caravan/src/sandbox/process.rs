@@ -4,7 +4,7 @@ use std::io;
 use std::os::unix::process::CommandExt;
 use std::process::{ExitStatus, Stdio};
 
-use rustix::process::{Pid, Signal};
+use rustix::process::{Pid, Signal, WaitOptions};
 use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout};
 
 use super::{Launch, watchdog};
@@ -54,8 +54,10 @@ impl Process {
         let _ = rustix::process::kill_process_group(self.group, Signal::TERM);
     }
 
-    /// Whether any process of the group is left.
+    /// Whether any process of the group is left, once the child itself has been waited for.
     pub(crate) fn has_survivors(&self) -> bool {
+        // Where undo has made us adopt orphans, those that have ended wait for us.
+        while let Ok(Some(_)) = rustix::process::waitpgid(self.group, WaitOptions::NOHANG) {}
         rustix::process::test_kill_process_group(self.group).is_ok()
     }
 

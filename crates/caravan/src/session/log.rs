@@ -9,10 +9,10 @@ use std::io::Write;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
-use super::lease::{self, Holder, Lease};
 use super::record::{Record, RunState};
 use super::replay::{self, Tail};
 use super::{Entry, History, SessionError};
+use crate::lease::{self, Holder, Lease, LeaseError, Standing};
 
 /// The first segment. Its modification time is the session's last activity.
 pub(super) const FIRST: &str = "events.jsonl";
@@ -55,7 +55,10 @@ impl Log {
 
     /// Takes the lease, reads the history, and readies the log for the next line.
     pub(super) fn open(dir: &Path) -> Result<(Self, History), SessionError> {
-        let (lease, previous) = Lease::take(dir)?;
+        let (lease, previous) = Lease::take(dir).map_err(|error| match error {
+            LeaseError::Busy(owner) => SessionError::Busy { dir: dir.to_owned(), owner },
+            LeaseError::Io(cause) => SessionError::writing(dir)(cause),
+        })?;
         let mut segments = segments(dir)?;
         let (mut history, mut tail) = replay::history(&segments)?;
         history.state = history.state.map(RunState::abandoned);
@@ -126,7 +129,11 @@ impl Log {
 
     /// Writes to a deleted file succeed, so they prove nothing.
     fn check(&self) -> Result<(), SessionError> {
-        self.lease.check(&self.dir)?;
+        match self.lease.standing(&self.dir).map_err(SessionError::writing(&self.dir))? {
+            Standing::Held => {}
+            Standing::TakenOver => return Err(SessionError::TakenOver { dir: self.dir.clone() }),
+            Standing::Deleted => return Err(SessionError::Deleted { path: self.dir.clone() }),
+        }
         if lease::is_at(&self.file, &self.path).map_err(SessionError::writing(&self.path))? {
             Ok(())
         } else {

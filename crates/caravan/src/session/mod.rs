@@ -22,12 +22,9 @@ mod checkpoint;
 mod envelope;
 mod error;
 mod history;
-mod lease;
 mod log;
 mod record;
 mod replay;
-#[doc(hidden)]
-pub mod snapshot;
 mod store;
 
 use std::path::{Path, PathBuf};

@@ -8,8 +8,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use super::lease::{self, Holder};
 use super::{History, RunState, Session, SessionError, log, replay};
+use crate::lease::{self, Holder};
 
 const MAX_ID: usize = 100;
 const PREVIEW_CHARS: usize = 48;

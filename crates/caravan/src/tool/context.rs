@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, ErrorKind};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,10 +10,12 @@ use std::time::Duration;
 use rustix::io::Errno;
 use tokio_util::sync::CancellationToken;
 
+use super::freshness::{Seen, stamp};
 use super::{Shell, ToolError, lsp};
 use crate::fs::{self, Entry, Parents, Visibility};
 use crate::message::{EventKind, Events, Secrets};
 use crate::policy::{Operation, Policy, Route};
+use crate::undo::{self, Act, Guard, Refused};
 
 /// The largest file that is read whole, to edit it or look at it as a picture.
 const MAX_WHOLE_FILE: u64 = 64_000_000;
@@ -27,6 +30,9 @@ pub(crate) struct Bench {
     pub(crate) shell: Shell,
     pub(crate) servers: lsp::Servers,
     pub(crate) command_timeout: Duration,
+    pub(crate) undo: Option<Arc<undo::Store>>,
+    /// The files that the model has been shown, or has written.
+    pub(crate) seen_by_model: Seen,
 }
 
 /// What the calls of one turn share.
@@ -47,6 +53,10 @@ pub struct Context {
     pub(super) route: Route,
     /// Each operation as the tool declared it, and as policy judged it.
     pub(super) grants: Vec<(Operation, Operation)>,
+    /// The files as the call first read them, which is how the user saw them if asked to approve it.
+    pub(super) seen_by_call: Arc<Seen>,
+    /// `None` with undo off, and until the call runs.
+    pub(super) guard: Option<Arc<Guard>>,
 }
 
 impl Context {
@@ -68,25 +78,28 @@ impl Context {
 
     /// Reads a declared file whole. It is `None` if there is no such file.
     pub async fn read(&self, path: &Path) -> Result<Option<Vec<u8>>, ToolError> {
-        let resolved = self.resolved(path)?.to_owned();
-        match blocking(move || {
+        let (resolved, seen) = (self.resolved(path)?.to_owned(), self.seen_by_call.clone());
+        let read = blocking(move || {
+            seen.note_first(&resolved, stamp(resolved.symlink_metadata()));
             fs::read_all(Entry::find(&resolved, Parents::MustExist)?.open()?, MAX_WHOLE_FILE)
-        })
-        .await?
-        {
+        });
+        match read.await? {
             Ok(bytes) => Ok(Some(bytes)),
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
             Err(error) => Err(ToolError::io("read", path, &error)),
         }
     }
 
-    /// Replaces a file that was declared as written, atomically, making its directory if need be.
+    /// Replaces a file that was declared as written, making its directory if need be. That is atomic,
+    /// unless the file has other hard links or is open for writing. It fails if the file has changed
+    /// since the call read it.
     pub async fn write(&self, path: &Path, bytes: Vec<u8>) -> Result<(), ToolError> {
         let declared = Operation::FileWrite { path: path.to_owned() };
         if !self.grants.iter().any(|(operation, _)| *operation == declared) {
             return Err(undeclared(path));
         }
         let (resolved, name) = (self.resolved(path)?.to_owned(), path.to_owned());
+        let cx = self.clone();
         let written = blocking(move || {
             // A rename would get past a mode that its owner set to keep the file as it is.
             if resolved.metadata().is_ok_and(|found| found.permissions().readonly())
@@ -95,14 +108,62 @@ impl Context {
                 return Err(io::Error::new(ErrorKind::PermissionDenied, "it is read-only"));
             }
             let diff = edit_of(&resolved, &name, &bytes);
-            Entry::find(&resolved, Parents::Create)?
-                .replace(&bytes, Visibility::Keep)
-                .map(|()| diff)
+            let found = resolved.symlink_metadata();
+            let is_in_place =
+                found.as_ref().is_ok_and(|found| found.is_file() && found.nlink() > 1)
+                    || undo::is_open_for_writing(&resolved) == Some(true);
+            cx.change(&resolved, if is_in_place { Act::Rewrite } else { Act::Remove }, || {
+                let before = stamp(resolved.symlink_metadata());
+                if cx.seen_by_call.is_stale(&resolved, before) {
+                    return Err(io::Error::other("it has changed meanwhile; read it again"));
+                }
+                let entry = Entry::find(&resolved, Parents::Create)?;
+                if is_in_place {
+                    entry.overwrite(&bytes)
+                } else {
+                    entry.replace(&bytes, Visibility::Keep)
+                }?;
+                let after = stamp(resolved.symlink_metadata());
+                cx.seen_by_call.note(&resolved, after);
+                // An edit of one part does not show the model what has changed in the rest.
+                if before.is_none() || !cx.bench.seen_by_model.is_stale(&resolved, before) {
+                    cx.bench.seen_by_model.note(&resolved, after);
+                }
+                Ok(diff)
+            })
         });
         if let Some(diff) = written.await?.map_err(|error| ToolError::io("write", path, &error))? {
             self.events().emit(EventKind::FileEdited { diff: self.secrets().redact(diff) });
         }
         Ok(())
+    }
+
+    /// Makes a change to a resolved path, once undo has saved what is there. It blocks.
+    pub(super) fn change<T>(
+        &self,
+        resolved: &Path,
+        act: Act,
+        make: impl FnOnce() -> io::Result<T>,
+    ) -> io::Result<T> {
+        let Some(guard) = &self.guard else { return make() };
+        guard
+            .change(resolved, act, make)
+            .map_err(|Refused(_)| io::Error::other("it was refused"))?
+    }
+
+    /// Whether a declared file has changed since the model read or wrote it. It blocks.
+    pub(super) fn has_changed_unseen(&self, path: &Path) -> bool {
+        self.resolved(path).is_ok_and(|resolved| {
+            let now = stamp(resolved.symlink_metadata());
+            now.is_some() && self.bench.seen_by_model.is_stale(resolved, now)
+        })
+    }
+
+    /// Opens a declared file to show it to the model. It blocks.
+    pub(super) fn open_to_show(&self, path: &Path) -> Result<File, ToolError> {
+        let file = self.open(path)?;
+        self.bench.seen_by_model.note(self.resolved(path)?, stamp(file.metadata()));
+        Ok(file)
     }
 
     /// Text must pass through these before it is cut, since half a key is not recognised.

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use serde_json::Value;
+use tokio::sync::mpsc;
 
 use super::context::blocking;
 use super::lsp::EditCheck;
@@ -11,8 +12,10 @@ use super::toolset::{Args, Entry};
 use super::{Bench, Context, Directive, Offer, Output, Scope, ToolError, arguments, bounded};
 use crate::message::{ErrorCode, EventKind, Events, Level, ToolCall, text};
 use crate::policy::{
-    Answer, Approver, Decision, HookError, Hooks, Operation, PendingCall, Ruling, Verdict,
+    Answer, Approver, Decision, HookError, Hooks, Mode, Operation, PendingCall, Question, Ruling,
+    Verdict,
 };
+use crate::undo::{Consent, Guard, Request};
 
 pub(crate) struct Dispatcher {
     pub(crate) bench: Arc<Bench>,
@@ -156,6 +159,8 @@ impl Dispatcher {
                 scope: scope.clone(),
                 route: self.bench.policy.usual_route(),
                 grants: declared.into_iter().zip(operations.iter().cloned()).collect(),
+                seen_by_call: Arc::default(),
+                guard: None,
             },
             call: PendingCall {
                 id: id.to_owned(),
@@ -212,11 +217,11 @@ impl Dispatcher {
             Decision::Allow(route) => {
                 cx.route = route;
                 let check = EditCheck::begin(&cx).await;
-                let mut output = entry
-                    .tool
-                    .run(args, &cx)
-                    .await
-                    .unwrap_or_else(|error| Output::failure(error.0));
+                let (asker, requests) = mpsc::unbounded_channel();
+                cx.guard = self.guard(self.approver.is_some().then_some(asker));
+                let work = entry.tool.run(args, &cx);
+                let mut output = self.answering(work, requests, &call).await;
+                add_refusals(&mut output, &cx);
                 check.finish(&mut output, &cx).await;
                 (if approved { Verdict::RequireApproval } else { Verdict::Allow }, output)
             }
@@ -239,12 +244,72 @@ impl Dispatcher {
         Ok(output)
     }
 
+    /// What saves the changes of one call. `asker` leads to the user, if there is one.
+    fn guard(&self, asker: Option<mpsc::UnboundedSender<Request>>) -> Option<Arc<Guard>> {
+        let (store, policy) = (self.bench.undo.as_ref()?, &self.bench.policy);
+        let consent = match policy.mode() {
+            Mode::Auto => Consent::Given,
+            _ => asker.map_or(Consent::Withheld, Consent::Ask),
+        };
+        let confinement = policy.workspace().confinement();
+        let temporary =
+            confinement.tool_cache.into_iter().chain([policy.workspace().scratch().into()]);
+        Some(Arc::new(store.guard(confinement.writable, temporary.collect(), consent)))
+    }
+
+    /// Waits for a call, and meanwhile asks the user about any change of its that cannot be saved.
+    async fn answering(
+        &self,
+        work: impl Future<Output = Result<Output, ToolError>>,
+        mut requests: mpsc::UnboundedReceiver<Request>,
+        call: &PendingCall,
+    ) -> Output {
+        let mut work = std::pin::pin!(work);
+        loop {
+            let Request { reason, answer } = tokio::select! {
+                output = &mut work => return output.unwrap_or_else(|error| Output::failure(error.0)),
+                Some(request) = requests.recv() => request,
+            };
+            let Some(approver) = &self.approver else { continue };
+            let touched = call.operations.iter().filter_map(|operation| match operation {
+                Operation::Exec { command, .. } => Some(command.clone()),
+                other => other.path().map(|path| path.display().to_string()),
+            });
+            let question = Question {
+                tool: call.tool.clone(),
+                reason: format!("{reason}, so what this call changes may be lost for good"),
+                detail: self
+                    .bench
+                    .policy
+                    .workspace()
+                    .secrets()
+                    .redact(touched.collect::<Vec<_>>().join("\n")),
+                prefix: None,
+                confinable: false,
+            };
+            match approver.ask(&question).await {
+                Answer::Abort => return Output::abort(),
+                given => _ = answer.send(matches!(given, Answer::Once | Answer::Always)),
+            }
+        }
+    }
+
     /// Runs a check that is the user's or ours: it needs no approval, and sees none of the model's exports.
     pub(crate) async fn check(&self, command: &str, scope: &Scope) -> Output {
         let route = self.bench.policy.usual_route();
         let scope = Scope { jobs: None, ..scope.clone() };
-        let cx = Context { bench: self.bench.clone(), scope, route, grants: Vec::new() };
-        super::shell::verify(command, &cx).await.unwrap_or_else(|error| Output::failure(error.0))
+        let cx = Context {
+            bench: self.bench.clone(),
+            scope,
+            route,
+            grants: Vec::new(),
+            seen_by_call: Arc::default(),
+            guard: self.guard(None),
+        };
+        let output = super::shell::verify(command, &cx).await;
+        let mut output = output.unwrap_or_else(|error| Output::failure(error.0));
+        add_refusals(&mut output, &cx);
+        output
     }
 
     /// Runs the user's check of the work, and shows it as a call.
@@ -257,6 +322,14 @@ impl Dispatcher {
         let output = self.check(command, scope).await;
         report(&scope.events, name, &output, started);
         output
+    }
+}
+
+/// A command may hide that a change was refused, and even exit with 0.
+fn add_refusals(output: &mut Output, cx: &Context) {
+    if let Some(refusals) = cx.guard.as_ref().and_then(|guard| guard.take_refusals()) {
+        output.text = format!("{}\n{refusals}", output.text);
+        output.failed = true;
     }
 }
 

@@ -5,6 +5,7 @@ pub mod builtin;
 mod capture;
 mod context;
 mod dispatch;
+mod freshness;
 mod function;
 pub mod lsp;
 pub mod mcp;
@@ -140,7 +141,7 @@ impl Spec {
         Self { searchable: true, ..self }
     }
 
-    /// Marks a tool that can change things: its calls run one at a time, after a snapshot.
+    /// Marks a tool that can change things: its calls run one at a time.
     pub fn mutating(self) -> Self {
         Self { mutating: true, ..self }
     }

@@ -1,17 +1,19 @@
-//! `/undo` takes back files; `/rewind` takes back files and the conversation with them.
+//! `/undo` and `/redo` act on files; `/rewind` takes back files and the conversation with them.
 
-use std::sync::Arc;
+use std::path::PathBuf;
 
 use anyhow::{Context, bail, ensure};
-use caravan::session::snapshot::{Conflicts, SnapshotError, Snapshots, Undone};
 use caravan::session::{Entry, RunState};
+use caravan::undo::{Conflicts, Report, State};
 use clap::Parser;
 
-use super::{Done, Usage, words};
+use super::{Done, Usage, same_as, words};
 use crate::commands::undo;
-use crate::host::{changes, snapshots};
+use crate::host::undo::Target;
+use crate::host::{self, changes};
 use crate::repl::Repl;
-use crate::terminal::{brief, outln};
+use crate::settings::Settings;
+use crate::terminal::{brief, errln, outln};
 
 #[derive(Parser)]
 #[command(no_binary_name = true)]
@@ -20,19 +22,38 @@ struct UndoArgs {
     args: undo::Args,
 }
 
+#[derive(Parser)]
+#[command(no_binary_name = true)]
+struct RedoArgs {
+    #[command(flatten)]
+    selection: undo::Selection,
+}
+
 pub(super) async fn undo(repl: &mut Repl, text: &str) -> Done {
     let args = UndoArgs::try_parse_from(words(text)?).map_err(|_| Usage)?.args;
-    let undone =
-        in_store(repl, "/undo", move |store| store.undo(args.back.get(), args.conflicts())).await?;
-    undo::report(&undone, "/undo");
-    repl.asides.extend(changes::aside(&undone));
+    if args.list || args.clear {
+        return same_as(repl, "undo", text).await;
+    }
+    restore_and_tell(repl, Target::Back(args.back.get()), args.selection).await
+}
+
+pub(super) async fn redo(repl: &mut Repl, text: &str) -> Done {
+    let args = RedoArgs::try_parse_from(words(text)?).map_err(|_| Usage)?;
+    restore_and_tell(repl, Target::Redo, args.selection).await
+}
+
+async fn restore_and_tell(repl: &mut Repl, target: Target, selection: undo::Selection) -> Done {
+    let conflicts = selection.conflicts();
+    let report = restore(repl, target, selection.paths, conflicts).await?;
+    undo::print(&report, target, changes::NAMED);
+    repl.asides.extend(changes::aside(&report, target));
     Ok(())
 }
 
 pub(super) async fn rewind(repl: &mut Repl, text: &str) -> Done {
     let (flags, numbers): (Vec<_>, Vec<_>) =
         text.split_whitespace().partition(|word| *word == "--force");
-    let conflicts = if flags.is_empty() { Conflicts::Refuse } else { Conflicts::Overwrite };
+    let conflicts = if flags.is_empty() { Conflicts::Leave } else { Conflicts::Overwrite };
     let count = repl.turns.len();
     ensure!(count > 0, "there is no turn to go back to");
     let back = match numbers[..] {
@@ -55,9 +76,7 @@ pub(super) async fn rewind(repl: &mut Repl, text: &str) -> Done {
         let runs = repl.turns.last().and_then(|turn| turn.runs.clone());
         has_unknown |= runs.is_none();
         for run in runs.into_iter().flatten().rev() {
-            let undone =
-                in_store(repl, "/rewind N", move |store| undo_run(store, &run, conflicts)).await;
-            undo::report_trouble(&undone.context("cannot go further back")?);
+            undo_run(repl, &run, conflicts).await.context("cannot go further back")?;
         }
         let Some(turn) = repl.turns.pop() else { break };
         repl.session.append(Entry::Compaction { messages: turn.before })?;
@@ -74,30 +93,33 @@ pub(super) async fn rewind(repl: &mut Repl, text: &str) -> Done {
     Ok(())
 }
 
-fn undo_run(
-    store: &Snapshots,
-    name: &Arc<str>,
-    conflicts: Conflicts,
-) -> Result<Undone, SnapshotError> {
-    let mut back = 1;
-    while store.run(back)?.name != **name {
-        back += 1;
+/// Undoes the step that the run `id` is part of, unless that has been done.
+async fn undo_run(repl: &Repl, id: &str, conflicts: Conflicts) -> anyhow::Result<()> {
+    let store = host::undo::store(&repl.settings);
+    let steps = tokio::task::spawn_blocking(move || store.steps()).await??;
+    let step = steps.iter().find(|step| step.runs.iter().any(|run| run == id));
+    let step = step.context("what that turn changed is no longer kept")?;
+    if step.state != State::Undone {
+        let report = restore(repl, Target::Step(step.number), Vec::new(), conflicts).await?;
+        changes::trouble(&report, changes::NAMED).iter().for_each(|text| errln!("{text}"));
+        ensure!(
+            report.step.state == State::Undone,
+            "some files were left: see `/rewind N --force`"
+        );
     }
-    store.undo(back, conflicts)
+    Ok(())
 }
 
-/// Works on the snapshots. Ctrl-C does not stop it, since half an undo is worse than a whole one.
-async fn in_store(
+/// Ctrl-C does not stop it, since half an undo is worse than a whole one.
+async fn restore(
     repl: &Repl,
-    command: &str,
-    work: impl FnOnce(&Snapshots) -> Result<Undone, SnapshotError> + Send + 'static,
-) -> anyhow::Result<Undone> {
-    let store = snapshots::taken(&repl.settings);
-    let work = tokio::task::spawn_blocking(move || work(&store));
-    match repl.desk.attend("Putting files back", None, async |_| work.await).await? {
-        Err(error @ SnapshotError::EditedSince { .. }) => {
-            bail!("{error}\n`{command} --force` overwrites them")
-        }
-        undone => undone.map_err(|error| snapshots::explain(error, &repl.settings)),
-    }
+    target: Target,
+    paths: Vec<PathBuf>,
+    conflicts: Conflicts,
+) -> anyhow::Result<Report> {
+    let settings = Settings::clone(&repl.settings);
+    let work = tokio::task::spawn_blocking(move || {
+        host::undo::restore(&settings, target, &paths, conflicts)
+    });
+    repl.desk.attend("Putting files back", None, async |_| work.await).await?
 }

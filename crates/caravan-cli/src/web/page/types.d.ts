@@ -74,6 +74,8 @@ export interface SessionRow {
 export interface Changes {
   /** Null if no run has changed anything. */
   heading: string | null;
+  step: number | null;
+  canRedo: boolean;
   files: { line: string; diff: string }[];
   more: number;
 }

@@ -131,12 +131,16 @@ impl Lab {
         command
     }
 
+    pub(super) fn binary(&self) -> PathBuf {
+        self.bin.path().join("caravan")
+    }
+
     pub(super) fn caravan(&self, args: &[&str]) -> Command {
         let mut command = self.command(if self.machine.is_some() { "unshare" } else { "env" });
         if let Some(setup) = self.machine {
             command.args(["-Urm", "sh", "-ec", &format!("{setup}\nexec \"$@\""), "sh"]);
         }
-        command.arg(self.bin.path().join("caravan")).args(args);
+        command.arg(self.binary()).args(args);
         command
     }
 
@@ -165,7 +169,7 @@ impl Lab {
         self.home.home().parent().unwrap().into()
     }
 
-    fn may_make_namespaces(&self) -> bool {
+    pub(super) fn may_make_namespaces(&self) -> bool {
         let trial = self.command("unshare").args(["--user", "--mount", "--net", "true"]).output();
         trial.is_ok_and(|output| output.status.success())
     }

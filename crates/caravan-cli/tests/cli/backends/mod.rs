@@ -6,6 +6,7 @@ mod cluster;
 mod command;
 mod lab;
 mod sockets;
+mod undo;
 mod work;
 
 /// A value of `sandbox_type`, and for Landlock the ABI version that it is capped at.

@@ -77,6 +77,7 @@ fn diff_shows_the_last_turn_and_undo_puts_it_back_and_tells_the_model() {
     assert_eq!(chat.cell("+new").fgcolor(), Color::Idx(2));
     assert_eq!(chat.enter("/undo").shows("Put back 1 path").home.read("a.txt"), "old\n");
     holds(chat.enter("well?").heard().last().unwrap(), "The user undid the changes to: a.txt");
+    assert_eq!(chat.enter("/redo").shows("Applied again").home.read("a.txt"), "new\n");
 }
 
 #[test]
@@ -123,7 +124,7 @@ fn rewind_overwrites_the_users_own_edit_only_when_forced() {
     chat.enter("first")
         .enter("!echo mine > a.txt")
         .enter("/rewind 1")
-        .shows("`/rewind N --force` overwrites");
+        .shows("a.txt: somebody else changed it too");
     assert_eq!(chat.home.read("a.txt"), "mine\n");
     assert!(!chat.enter("/rewind 1 --force").edits("❯ first").home.has("a.txt"));
     assert_eq!(chat.enter("").heard(), ["first"]);

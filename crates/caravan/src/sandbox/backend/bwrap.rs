@@ -19,7 +19,7 @@ use super::explain::{self, Walls};
 use super::seccomp::{Deny, Filter};
 use super::view::{self, Access};
 use super::{devices, environment, find_program, sockets, trial};
-use crate::sandbox::{Confinement, Exec, Launch, Sandbox};
+use crate::sandbox::{Confinement, Exec, Inspection, Launch, Sandbox};
 
 pub(super) struct Bwrap {
     program: PathBuf,
@@ -56,6 +56,13 @@ impl Sandbox for Bwrap {
             })
         };
         Ok(Launch::new(command))
+    }
+
+    fn inspection(&self) -> Inspection {
+        use std::os::unix::fs::MetadataExt;
+        // A watched process gains no privileges, which a setuid bubblewrap needs.
+        let is_plain = self.program.metadata().is_ok_and(|found| found.mode() & 0o4000 == 0);
+        if is_plain { Inspection::ByOwner } else { Inspection::Impossible }
     }
 
     fn gaps(&self) -> Vec<String> {

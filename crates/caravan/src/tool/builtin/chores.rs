@@ -4,12 +4,14 @@
 //! are five tools because a small model picks a tool by the task's verb.
 
 use std::borrow::Cow;
+use std::path::{Path, PathBuf};
 
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use super::bash::{directory, shown};
+use crate::tool::context::blocking;
 use crate::tool::shell::Timeouts;
 use crate::tool::{Access, Context, Kind, Output, Spec, Tool, ToolError, Toolset};
 
@@ -17,14 +19,14 @@ pub(super) fn tools() -> Toolset {
     let on_files = |name, about| Spec { kind: Kind::MovesFiles, ..Spec::new(name, about) };
     let append = Spec::new("append", "Add a line at the end of a file.");
     Toolset::default()
-        .with(Chore::new(on_files("rename", "Rename files."), |it: &Transfer| it.command("mv")))
-        .with(Chore::new(on_files("move", "Move files to a folder."), Transfer::move_into))
-        .with(Chore::new(on_files("copy", "Copy files."), |it: &Transfer| it.command("cp -Rp")))
+        .with(Chore::transfer(on_files("rename", "Rename files."), |it| it.command("mv")))
+        .with(Chore::transfer(on_files("move", "Move files to a folder."), Transfer::move_into))
+        .with(Chore::transfer(on_files("copy", "Copy files."), |it| it.command("cp -Rp")))
         .with(Chore::new(on_files("delete", "Delete files."), Removal::command))
         .with(Chore::new(Spec { kind: Kind::ExtendsFile, ..append }, Addition::command))
 }
 
-#[derive(Deserialize, JsonSchema)]
+#[derive(Clone, Deserialize, JsonSchema)]
 struct Transfer {
     #[schemars(length(min = 1))]
     files: String,
@@ -35,6 +37,19 @@ struct Transfer {
 impl Transfer {
     fn command(&self, program: &str) -> Result<String, ToolError> {
         self.with_folder(program, self.files.contains('*'))
+    }
+
+    /// A file that it would replace, if it ran in `dir`.
+    fn replaced(&self, dir: &Path) -> Option<PathBuf> {
+        let to = Path::new(&self.to);
+        let targets = match dir.join(to).is_dir() {
+            true => matching(dir, &self.files)
+                .iter()
+                .filter_map(|it| Some(to.join(it.file_name()?)))
+                .collect(),
+            false => vec![to.to_owned()],
+        };
+        targets.into_iter().find(|target| dir.join(target).symlink_metadata().is_ok())
     }
 
     /// A name with no extension is a folder to move into.
@@ -109,14 +124,40 @@ fn pattern(files: &str) -> Result<String, ToolError> {
     Ok(pieces.collect::<Result<Vec<_>, _>>()?.join("*"))
 }
 
+/// What exists of `files`, in which `*` means what it does to the shell.
+fn matching(dir: &Path, files: &str) -> Vec<PathBuf> {
+    let found = Path::new(files).iter().fold(vec![dir.to_owned()], |folders, part| {
+        let pattern = part.to_string_lossy();
+        let glob = pattern.split('*').map(globset::escape).collect::<Vec<_>>().join("*");
+        let Some(glob) = globset::Glob::new(&glob).ok().filter(|_| pattern.contains('*')) else {
+            return folders.iter().map(|folder| folder.join(part)).collect();
+        };
+        let glob = glob.compile_matcher();
+        let entries = folders.iter().flat_map(std::fs::read_dir).flatten().flatten();
+        let fits = |name: &str| {
+            glob.is_match(name) && (pattern.starts_with('.') || !name.starts_with('.'))
+        };
+        entries.filter(|it| fits(&it.file_name().to_string_lossy())).map(|it| it.path()).collect()
+    });
+    found.into_iter().filter(|path| path.symlink_metadata().is_ok()).collect()
+}
+
 struct Chore<A> {
     spec: Spec,
+    /// Gives the arguments of a chore that must replace no file.
+    as_transfer: fn(&A) -> Option<Transfer>,
     command: fn(&A) -> Result<String, ToolError>,
 }
 
 impl<A> Chore<A> {
     fn new(spec: Spec, command: fn(&A) -> Result<String, ToolError>) -> Self {
-        Self { spec: spec.mutating(), command }
+        Self { spec: spec.mutating(), as_transfer: |_| None, command }
+    }
+}
+
+impl Chore<Transfer> {
+    fn transfer(spec: Spec, command: fn(&Transfer) -> Result<String, ToolError>) -> Self {
+        Self { as_transfer: |it| Some(it.clone()), ..Self::new(spec, command) }
     }
 }
 
@@ -136,6 +177,13 @@ impl<A: DeserializeOwned + JsonSchema + Send + Sync + 'static> Tool for Chore<A>
     }
 
     async fn run(&self, args: A, cx: &Context) -> Result<Output, ToolError> {
+        let (transfer, dir) = ((self.as_transfer)(&args), directory(cx).to_owned());
+        if let Some(path) = blocking(move || transfer?.replaced(&dir)).await? {
+            return Err(ToolError(format!(
+                "nothing was done, since {} exists and would be replaced. Choose another name",
+                path.display()
+            )));
+        }
         let timeouts = Timeouts { total: cx.bench.command_timeout, idle: None };
         cx.bench.shell.run(&(self.command)(&args)?, directory(cx), timeouts, cx).await
     }

@@ -12,6 +12,7 @@ use serde_json::json;
 use crate::fs::{self, Entry, Parents};
 use crate::tool::context::blocking;
 use crate::tool::{Access, Context, Output, Spec, Tool, ToolError};
+use crate::undo::Act;
 
 #[derive(Deserialize, JsonSchema)]
 pub(super) struct Args {
@@ -101,10 +102,10 @@ async fn create(
     make: fn(&Path) -> io::Result<()>,
     otherwise: &str,
 ) -> Result<Output, ToolError> {
-    let resolved = cx.resolved(path)?.to_owned();
+    let (resolved, cx) = (cx.resolved(path)?.to_owned(), cx.clone());
     let made = blocking(move || {
         let existed = resolved.exists();
-        make(&resolved).map(|()| existed)
+        cx.change(&resolved, Act::Touch, || make(&resolved)).map(|()| existed)
     });
     Ok(Output::text(match made.await?.map_err(|error| ToolError::io("create", path, &error))? {
         true => format!("{} {otherwise}.", path.display()),

@@ -57,7 +57,7 @@ impl Tool for ReadFile {
     async fn run(&self, args: Args, cx: &Context) -> Result<Output, ToolError> {
         let cx = cx.clone();
         blocking(move || {
-            let file = BufReader::with_capacity(64 * 1024, cx.open(&args.path)?);
+            let file = BufReader::with_capacity(64 * 1024, cx.open_to_show(&args.path)?);
             show(file, &args, &cx).map_err(|error| cx.unreadable(&args.path, &error))
         })
         .await?

@@ -44,7 +44,11 @@ impl Tool for WriteFile {
         let (old, secrets) = (cx.read(&path).await?, cx.secrets().clone());
         let verb = if old.is_some() { "Replaced" } else { "Created" };
         let (old, lines) = (old.unwrap_or_default(), count(content.lines().count(), "line"));
+        let (checker, checked_path) = (cx.clone(), path.clone());
         let checked = blocking(move || match loss(&old, &content, &secrets) {
+            _ if checker.has_changed_unseen(&checked_path) => {
+                Err("it has changed since you last saw it. Read it again with read_file".into())
+            }
             None => Ok(in_the_style_of(&old, &content)),
             Some(loss) => Err(loss),
         });

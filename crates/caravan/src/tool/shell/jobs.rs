@@ -148,9 +148,10 @@ fn record(
     so_far: &Capture,
     workspace: &Workspace,
 ) -> io::Result<u32> {
-    let Running { process, output, script } = running;
+    let Running { process, output, script, recording } = running;
     let (id, dir) = claim_folder(jobs)?;
     so_far.copy_to(&mut File::create(dir.join("log"))?)?;
+    recording.map_or(Ok(()), |recording| recording.hand_over(&dir.join("log")))?;
     let env = vec![("PATH".into(), "/usr/bin:/bin".into())];
     let mut logger = Exec::new("/bin/sh", ["-c", LOGGER], &dir, env).on_host();
     logger.command.stdin(output.into_blocking_fd()?).stdout(Stdio::null()).stderr(Stdio::null());

@@ -27,7 +27,8 @@ use super::context::blocking;
 use super::{Context, Output, ToolError};
 use crate::message::ErrorCode;
 use crate::policy::{Route, Workspace};
-use crate::sandbox::Process;
+use crate::sandbox::{Process, Sandbox};
+use crate::undo::{Lifetime, Recording};
 
 /// The result of a command that worked and printed nothing.
 pub(crate) const SILENT_SUCCESS: &str = "[succeeded with no output]";
@@ -55,6 +56,8 @@ struct Running {
     process: Process,
     output: pipe::Receiver,
     script: Script,
+    /// It comes last, so that the command has been ended when this is dropped.
+    recording: Option<Recording>,
 }
 
 impl Shell {
@@ -83,17 +86,32 @@ impl Shell {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    async fn start(&self, command: String, dir: &Path, cx: &Context) -> io::Result<Running> {
+    async fn start(
+        &self,
+        command: String,
+        dir: &Path,
+        lifetime: Lifetime,
+        cx: &Context,
+    ) -> io::Result<Running> {
         let (bench, route) = (cx.bench.clone(), cx.route);
         let carries = route == bench.policy.usual_route();
         let saved = self.state().saved.clone().filter(|_| carries);
         let init = self.init.clone().filter(|_| carries && saved.is_none());
-        let plan = Plan { command, dir: dir.to_owned(), route, saved, init };
-        let (mut launch, script) = spawn_blocking(move || plan.prepare(&bench.policy)).await??;
+        let plan = Plan { command: command.clone(), dir: dir.to_owned(), route, saved, init };
+        let guard = cx.guard.clone().filter(|_| route != Route::Query);
+        let prepared = spawn_blocking(move || {
+            let (mut launch, script) = plan.prepare(&bench.policy)?;
+            let sandbox = bench.policy.sandbox().filter(|_| route == Route::Sandbox);
+            let inspection = sandbox.map(Sandbox::inspection);
+            let recording =
+                guard.map(|it| it.record(&mut launch.command, &command, inspection, lifetime));
+            io::Result::Ok((launch, script, recording.transpose()?))
+        });
+        let (mut launch, script, recording) = prepared.await??;
         let (reader, writer) = io::pipe()?;
         launch.command.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer);
         let output = pipe::Receiver::from_owned_fd(reader.into())?;
-        Ok(Running { process: Process::spawn(launch)?, output, script })
+        Ok(Running { process: Process::spawn(launch)?, output, script, recording })
     }
 
     /// Runs `command` until it ends or a timeout does. Where there are jobs, it then goes on as one.
@@ -104,14 +122,24 @@ impl Shell {
         timeouts: Timeouts,
         cx: &Context,
     ) -> Result<Output, ToolError> {
-        let mut running = self.start(command.to_owned(), dir, cx).await.map_err(unstarted)?;
+        let mut running =
+            self.start(command.to_owned(), dir, Lifetime::Call, cx).await.map_err(unstarted)?;
         let mut capture = Capture::new(cx.bench.clone());
         let ending = wait::wait(&mut running, &mut capture, timeouts, cx.events())
             .await
             .map_err(ToolError::new)?;
         let code = |confined, on_host| if cx.route == Route::Sandbox { confined } else { on_host };
         let limit = timeouts.total.as_secs_f64();
-        let (note, failed) = match (ending, &cx.scope.jobs) {
+        let mut jobs = cx.scope.jobs.as_ref();
+        if jobs.is_some() && matches!(ending, Ending::TimedOut) {
+            let may_go_on;
+            (may_go_on, running) = blocking(move || {
+                (running.recording.as_ref().is_none_or(Recording::may_become_job), running)
+            })
+            .await?;
+            jobs = jobs.filter(|_| may_go_on);
+        }
+        let (note, failed) = match (ending, jobs) {
             (Ending::Exited(status), _) => {
                 let moved = self.take_over(running, dir, cx).await?;
                 return Ok(exited(status, shown(capture, cx).await?, moved, cx));
@@ -146,7 +174,7 @@ impl Shell {
         cx: &Context,
     ) -> Result<u32, ToolError> {
         let wrapped = script::as_job(command).map_err(unstarted)?;
-        let running = self.start(wrapped, dir, cx).await.map_err(unstarted)?;
+        let running = self.start(wrapped, dir, Lifetime::Job, cx).await.map_err(unstarted)?;
         Ok(jobs::adopt(session, command, running, Capture::new(cx.bench.clone()), cx).await?.0)
     }
 
@@ -157,8 +185,9 @@ impl Shell {
         started_in: &Path,
         cx: &Context,
     ) -> Result<Option<String>, ToolError> {
-        let Running { process, mut output, script } = running;
+        let Running { process, mut output, script, recording } = running;
         let left = blocking(move || {
+            drop(recording);
             script.left_behind().map(|left| (left.saved, left.cwd.canonicalize().ok()))
         });
         let (saved, cwd) = left.await?.unzip();

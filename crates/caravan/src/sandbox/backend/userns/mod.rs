@@ -21,7 +21,7 @@ use self::mounts::Plan;
 use super::explain::{self, Walls};
 use super::seccomp::{Deny, Filter};
 use super::{environment, sockets, trial, view};
-use crate::sandbox::{Confinement, Exec, Launch, Sandbox};
+use crate::sandbox::{Confinement, Exec, Inspection, Launch, Sandbox};
 
 pub(super) struct Userns {
     /// Many clusters allow user namespaces but no network namespaces. Seccomp stands in there.
@@ -75,6 +75,10 @@ impl Sandbox for Userns {
             })
         };
         Ok(launch)
+    }
+
+    fn inspection(&self) -> Inspection {
+        Inspection::ByOwner
     }
 
     fn gaps(&self) -> Vec<String> {

@@ -1,4 +1,4 @@
-//! Who may write a session.
+//! Who may write a folder, such as that of a session.
 //!
 //! The owner is whoever made the highest `lease.N`, and only one process can make each. The file
 //! names its owner, who touches it as a heartbeat and empties it on leaving. On the owner's own host
@@ -16,14 +16,12 @@ use rustix::fs::{Timespec, Timestamps, UTIME_NOW};
 use rustix::process::Pid;
 use serde::{Deserialize, Serialize};
 
-use super::SessionError;
-
 const HEARTBEAT: Duration = Duration::from_secs(10);
 const EXPIRY: Duration = Duration::from_secs(60);
 const MAX_SIZE: u64 = 4096;
 
 /// Sets a file's times by the clock of the file server, which all hosts share.
-pub(super) const NOW: Timestamps = {
+pub(crate) const NOW: Timestamps = {
     let now = Timespec { tv_sec: 0, tv_nsec: UTIME_NOW };
     Timestamps { last_access: now, last_modification: now }
 };
@@ -72,9 +70,9 @@ impl Owner {
     }
 }
 
-/// What became of a session's latest owner.
+/// What became of a folder's latest owner.
 #[derive(Debug, PartialEq, Eq)]
-pub(super) enum Holder {
+pub(crate) enum Holder {
     /// It left or died, or there never was one.
     Gone,
     /// Its heartbeat stopped, but it may wake and write once more.
@@ -83,36 +81,48 @@ pub(super) enum Holder {
     Active(String),
 }
 
-/// The right to write one session, until this is dropped.
+/// Why a lease cannot be taken.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum LeaseError {
+    #[error("it is in use by {0}")]
+    Busy(String),
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
+/// Whether a lease is still ours.
+pub(crate) enum Standing {
+    Held,
+    TakenOver,
+    Deleted,
+}
+
+/// The right to write one folder, until this is dropped.
 #[derive(Debug)]
-pub(super) struct Lease {
+pub(crate) struct Lease {
     path: PathBuf,
     file: Arc<File>,
-    pub(super) generation: u64,
-    /// When it was taken, by the file system's clock.
-    pub(super) taken: SystemTime,
+    pub(crate) generation: u64,
     /// Dropping it ends the heartbeat.
     _alive: mpsc::Sender<()>,
 }
 
 impl Lease {
     /// Also says what became of the previous owner.
-    pub(super) fn take(dir: &Path) -> Result<(Self, Holder), SessionError> {
-        let failed = SessionError::writing(dir);
-        let busy = |owner: &str| SessionError::Busy { dir: dir.to_owned(), owner: owner.into() };
+    pub(crate) fn take(dir: &Path) -> Result<(Self, Holder), LeaseError> {
+        let busy = |owner: &str| LeaseError::Busy(owner.into());
 
         // Filled and locked under another name, so that nobody ever sees half a lease.
-        let mut draft =
-            tempfile::Builder::new().prefix(".lease-").tempfile_in(dir).map_err(&failed)?;
+        let mut draft = tempfile::Builder::new().prefix(".lease-").tempfile_in(dir)?;
         let owner = Owner::this_process(draft.as_file().try_lock().is_ok());
-        let owner = serde_json::to_vec(&owner).map_err(|error| failed(error.into()))?;
-        draft.as_file_mut().write_all(&owner).map_err(&failed)?;
-        draft.as_file().sync_data().map_err(&failed)?;
-        let now = draft.as_file().metadata().and_then(|found| found.modified()).map_err(&failed)?;
+        let owner = serde_json::to_vec(&owner).map_err(io::Error::from)?;
+        draft.as_file_mut().write_all(&owner)?;
+        draft.as_file().sync_data()?;
+        let now = draft.as_file().metadata().and_then(|found| found.modified())?;
 
-        let earlier = generations(dir).map_err(&failed)?;
+        let earlier = generations(dir)?;
         let previous = match earlier.last() {
-            Some(&latest) => holder_of(&path_of(dir, latest), now).map_err(&failed)?,
+            Some(&latest) => holder_of(&path_of(dir, latest), now)?,
             None => Holder::Gone,
         };
         if let Holder::Active(owner) = &previous {
@@ -123,32 +133,31 @@ impl Lease {
         let file = match draft.persist_noclobber(&path) {
             Ok(file) => Arc::new(file),
             Err(lost) if lost.error.kind() == ErrorKind::AlreadyExists => return Err(busy(RIVAL)),
-            Err(lost) => return Err(failed(lost.error)),
+            Err(lost) => return Err(lost.error.into()),
         };
         // Old generations are removed, so a slow contender can make one of them anew.
-        if generations(dir).map_err(&failed)?.last() != Some(&generation) {
+        if generations(dir)?.last() != Some(&generation) {
             return Err(busy(RIVAL));
         }
         for old in earlier {
             // This is how an owner that still lives learns of the takeover.
             match fs::remove_file(path_of(dir, old)) {
-                Err(error) if error.kind() != ErrorKind::NotFound => return Err(failed(error)),
+                Err(error) if error.kind() != ErrorKind::NotFound => return Err(error.into()),
                 _ => {}
             }
         }
-        let alive = start_heartbeat(file.clone()).map_err(&failed)?;
-        Ok((Self { path, file, generation, taken: now, _alive: alive }, previous))
+        let alive = start_heartbeat(file.clone())?;
+        Ok((Self { path, file, generation, _alive: alive }, previous))
     }
 
-    /// Fails once the session has another owner, or no folder.
-    pub(super) fn check(&self, dir: &Path) -> Result<(), SessionError> {
-        if is_at(&self.file, &self.path).map_err(SessionError::writing(&self.path))? {
-            Ok(())
+    pub(crate) fn standing(&self, dir: &Path) -> io::Result<Standing> {
+        Ok(if is_at(&self.file, &self.path)? {
+            Standing::Held
         } else if generations(dir).is_ok_and(|found| !found.is_empty()) {
-            Err(SessionError::TakenOver { dir: dir.to_owned() })
+            Standing::TakenOver
         } else {
-            Err(SessionError::Deleted { path: dir.to_owned() })
-        }
+            Standing::Deleted
+        })
     }
 }
 
@@ -161,10 +170,10 @@ impl Drop for Lease {
 }
 
 /// An owner known only from having won a race.
-pub(super) const RIVAL: &str = "another process";
+const RIVAL: &str = "another process";
 
-/// What became of the latest owner of the session in `dir`.
-pub(super) fn holder(dir: &Path) -> io::Result<Holder> {
+/// What became of the latest owner of `dir`.
+pub(crate) fn holder(dir: &Path) -> io::Result<Holder> {
     match generations(dir)?.last() {
         Some(&latest) => holder_of(&path_of(dir, latest), SystemTime::now()),
         None => Ok(Holder::Gone),
@@ -172,7 +181,7 @@ pub(super) fn holder(dir: &Path) -> io::Result<Holder> {
 }
 
 /// The latest time at which the owner of `dir`, who is no longer active, may have been at work.
-pub(super) fn last_alive(dir: &Path) -> io::Result<SystemTime> {
+pub(crate) fn last_alive(dir: &Path) -> io::Result<SystemTime> {
     let latest = generations(dir)?.pop().ok_or(ErrorKind::NotFound)?;
     let lease = fs::metadata(path_of(dir, latest))?;
     // One who leaves empties the lease; one who dies does so between two beats.
@@ -208,7 +217,7 @@ fn holder_of(path: &Path, now: SystemTime) -> io::Result<Holder> {
 }
 
 /// Whether `path` still names `file`. It is opened because NFS may answer a `stat` from its cache.
-pub(super) fn is_at(file: &File, path: &Path) -> io::Result<bool> {
+pub(crate) fn is_at(file: &File, path: &Path) -> io::Result<bool> {
     match crate::fs::open_regular(path).and_then(|found| found.metadata()) {
         Ok(found) => Ok(found.ino() == file.metadata()?.ino()),
         Err(error) => match error.kind() {
@@ -240,7 +249,7 @@ fn generations(dir: &Path) -> io::Result<Vec<u64>> {
 }
 
 /// The numbers that `number` finds in the file names of `dir`, lowest first.
-pub(super) fn numbered(dir: &Path, number: impl Fn(&str) -> Option<u64>) -> io::Result<Vec<u64>> {
+pub(crate) fn numbered(dir: &Path, number: impl Fn(&str) -> Option<u64>) -> io::Result<Vec<u64>> {
     let mut numbers = Vec::new();
     for entry in fs::read_dir(dir)? {
         numbers.extend(entry?.file_name().to_str().and_then(&number));

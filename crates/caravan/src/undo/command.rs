@@ -1,0 +1,141 @@
+//! Chooses how a command's changes are recorded, and follows it to its end.
+
+use std::io;
+use std::path::Path;
+use std::process::Command;
+use std::sync::Arc;
+
+use super::copying::Copied;
+use super::guard::{Guard, Refused};
+use super::watch::{self, Watcher};
+use crate::sandbox::Inspection;
+
+/// A watched process gains no privileges, which these programs and their helpers need.
+const PRIVILEGED: &str = "apptainer buildah crontab doas fusermount fusermount3 mount newgrp \
+    pkexec podman sg singularity snap sshfs su sudo umount";
+
+/// How the changes of commands are recorded.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Method {
+    /// Each file is saved as a command or job is about to change it.
+    Watch,
+    /// The same, but the system lets nobody watch a job once we have exited.
+    WatchWithoutJobs,
+    /// The writable folders are copied before a command, and compared after it.
+    Copy,
+}
+
+impl Method {
+    /// The best that this system allows, for commands that can be inspected so far.
+    #[doc(hidden)]
+    pub fn best(inspection: Inspection) -> Self {
+        watch::method(inspection)
+    }
+
+    /// What it does and what it asks about, in a sentence.
+    pub fn describe(self) -> &'static str {
+        match self {
+            Self::Watch => "Each file is saved just before it changes (seccomp user notification).",
+            Self::WatchWithoutJobs => {
+                "Each file is saved just before it changes (seccomp user notification). A job needs \
+                 approval, because of kernel.yama.ptrace_scope; under `userns` it does not."
+            }
+            Self::Copy => {
+                "The writable folders are copied before a command. If they are too large for that, \
+                 it needs approval, and so does a job."
+            }
+        }
+    }
+}
+
+/// Whether a command is meant to outlive its call.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Lifetime {
+    Call,
+    Job,
+}
+
+/// The recording of one command. Its methods block.
+pub(crate) struct Recording(Means);
+
+enum Means {
+    Watched(Arc<Watcher>),
+    Copied(Arc<Guard>, Copied),
+    /// The user has approved of that.
+    Unrecorded,
+}
+
+const UNRECORDED_JOB: &str = "what a background job changes cannot be recorded for undo here";
+
+impl Guard {
+    /// Makes `command`, which runs the shell text `script`, ready to be recorded. `inspection` is
+    /// `None` for one that runs on the host.
+    pub(crate) fn record(
+        self: &Arc<Self>,
+        command: &mut Command,
+        script: &str,
+        inspection: Option<Inspection>,
+        lifetime: Lifetime,
+    ) -> io::Result<Recording> {
+        let refused = |Refused(reason)| io::Error::other(reason);
+        let Some(store) = &self.store else { return Ok(Recording(Means::Unrecorded)) };
+        let method = match inspection {
+            None if needs_privileges(script) => Method::Copy,
+            _ if store.options.always_copy => Method::Copy,
+            _ => match Method::best(inspection.unwrap_or(Inspection::ByAncestors)) {
+                Method::Watch if store.options.job_recorder.is_empty() => Method::WatchWithoutJobs,
+                method => method,
+            },
+        };
+        if lifetime == Lifetime::Job && method != Method::Watch {
+            self.permit(UNRECORDED_JOB.into()).map_err(refused)?;
+            return Ok(Recording(Means::Unrecorded));
+        }
+        if method == Method::Copy {
+            return Ok(Recording(Means::Copied(self.clone(), self.copy_roots().map_err(refused)?)));
+        }
+        let successor = if method == Method::Watch { &store.options.job_recorder[..] } else { &[] };
+        let watcher = Arc::new(Watcher::start(self.clone(), command, successor)?);
+        store.follow(watcher.clone());
+        Ok(Recording(Means::Watched(watcher)))
+    }
+}
+
+impl Recording {
+    /// Whether the command may go on as a job. It may have to ask.
+    pub(crate) fn may_become_job(&self) -> bool {
+        match &self.0 {
+            Means::Watched(watcher) => watcher.has_successor(),
+            Means::Copied(guard, _) => guard.permit(UNRECORDED_JOB.into()).is_ok(),
+            Means::Unrecorded => true,
+        }
+    }
+
+    /// Has a process that outlives us record the rest. Its complaints go to `log`.
+    pub(crate) fn hand_over(&self, log: &Path) -> io::Result<()> {
+        match &self.0 {
+            Means::Watched(watcher) => watcher.hand_over(Some(log)),
+            Means::Copied(..) | Means::Unrecorded => Ok(()),
+        }
+    }
+}
+
+impl Drop for Recording {
+    fn drop(&mut self) {
+        if let Means::Copied(guard, copied) = &self.0 {
+            guard.compare_roots(copied);
+        }
+    }
+}
+
+fn needs_privileges(script: &str) -> bool {
+    let commands = script.split(['\n', ';', '&', '|', '(', '`']);
+    let is_prefix = |word: &&str| {
+        word.contains('=')
+            || ["then", "do", "else", "if", "!", "{", "time", "exec", "env"].contains(word)
+    };
+    let mut programs =
+        commands.filter_map(|text| text.split_whitespace().find(|word| !is_prefix(word)));
+    programs.any(|program| PRIVILEGED.split(' ').any(|name| Path::new(program).ends_with(name)))
+}

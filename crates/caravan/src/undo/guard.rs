@@ -1,0 +1,171 @@
+//! Stands between one tool call and the files: each change is saved first, approved, or refused.
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tokio::sync::{mpsc, oneshot};
+
+use super::recorder::{Reach, Recorder};
+use super::saving::{Act, Unsettled};
+use super::scope::{Scope, is_kept_nearby};
+use super::{Store, quoted};
+
+/// How many refusals of one call are explained.
+const MAX_REASONS: usize = 5;
+
+/// What becomes of a change that cannot be saved.
+#[derive(Debug, Clone)]
+pub(crate) enum Consent {
+    Given,
+    Withheld,
+    /// The first such change is put to the user, and the answer holds for the rest of the call.
+    Ask(mpsc::UnboundedSender<Request>),
+}
+
+/// A change that waits for the user's answer.
+#[derive(Debug)]
+pub(crate) struct Request {
+    pub(crate) reason: String,
+    pub(crate) answer: oneshot::Sender<bool>,
+}
+
+/// A change that must not be made. The text says why.
+#[derive(Debug)]
+pub(crate) struct Refused(pub(crate) String);
+
+/// All its methods block.
+#[derive(Debug)]
+pub(crate) struct Guard {
+    pub(super) store: Option<Arc<Store>>,
+    pub(super) recorder: Arc<Recorder>,
+    pub(super) scope: Scope,
+    pub(super) consent: Mutex<Consent>,
+    pub(super) refusals: Mutex<Vec<String>>,
+}
+
+impl Guard {
+    /// Makes a change of our own to a resolved path, and to its folders if they are missing.
+    pub(crate) fn change<T>(
+        &self,
+        path: &Path,
+        act: Act,
+        make: impl FnOnce() -> T,
+    ) -> Result<T, Refused> {
+        let mut own = Unsettled::new();
+        // A file tool writes outside the roots only with approval, and that can be undone too.
+        let is_outside = self.scope.root_of(path).is_none() && !self.scope.is_ignored(path);
+        let reach = if is_outside { Reach::Anywhere } else { Reach::Roots };
+        let missing = path.ancestors().skip(1).take_while(|dir| !dir.exists());
+        let mut changes = missing.map(|dir| (dir, Act::Touch)).chain([(path, act)]);
+        let saved = changes.try_for_each(|(path, act)| self.before(path, act, reach, &mut own));
+        let made = saved.map(|()| make());
+        self.recorder.settle(own.into_iter().collect());
+        made
+    }
+
+    pub(super) fn before(
+        &self,
+        path: &Path,
+        act: Act,
+        reach: Reach,
+        own: &mut Unsettled,
+    ) -> Result<(), Refused> {
+        if is_kept_nearby(path) {
+            return Err(self.refuse(format!("{} holds what undo keeps", self.shown(path))));
+        }
+        let Err(error) = self.recorder.before(path, act, reach, &self.scope, own) else {
+            return Ok(());
+        };
+        self.permit(format!("{} cannot be saved for undo ({error})", self.shown(path)))?;
+        self.recorder.give_up(path, &error.to_string());
+        Ok(())
+    }
+
+    /// Prepares for `from`, and all that is in it, to be renamed. `displaced` is what becomes of `to`.
+    pub(super) fn before_move(
+        &self,
+        from: &Path,
+        to: &Path,
+        displaced: Act,
+        own: &mut Unsettled,
+    ) -> Result<(), Refused> {
+        let device = |path: &Path| path.parent()?.metadata().ok().map(|found| found.dev());
+        if from.symlink_metadata().is_err() || device(from) != device(to) {
+            return Ok(());
+        }
+        let [leaves, arrives] = [from, to].map(|path| self.recorder.is_recorded(path, &self.scope));
+        // Undo would otherwise remove the only copy of something that was brought in.
+        let is_brought_in = arrives && !self.scope.is_ignored(from) && !self.scope.is_secret(from);
+        let reach = |is_recorded| if is_recorded { Reach::Anywhere } else { Reach::Roots };
+        let act = if arrives { Act::Move } else { Act::Remove };
+        let mut pending = vec![(from.to_owned(), to.to_owned())];
+        while let Some((from, to)) = pending.pop() {
+            self.before(&from, act, reach(leaves || is_brought_in), own)?;
+            self.before(&to, displaced, reach(arrives), own)?;
+            if (leaves || arrives) && from.symlink_metadata().is_ok_and(|found| found.is_dir()) {
+                let names = fs::read_dir(&from).and_then(Iterator::collect::<Result<Vec<_>, _>>);
+                match names {
+                    Ok(names) => {
+                        pending.extend(names.iter().map(|it| (it.path(), to.join(it.file_name()))))
+                    }
+                    Err(error) => {
+                        self.permit(format!(
+                            "{} cannot be saved for undo ({error})",
+                            self.shown(&from)
+                        ))?;
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Settles whether something that undo could not take back may happen.
+    pub(crate) fn permit(&self, reason: String) -> Result<(), Refused> {
+        let mut consent = self.consent.lock();
+        if let Consent::Ask(user) = &*consent {
+            let (answer, answered) = oneshot::channel();
+            let is_given = user.send(Request { reason: reason.clone(), answer }).is_ok()
+                && answered.blocking_recv() == Ok(true);
+            *consent = if is_given { Consent::Given } else { Consent::Withheld };
+        }
+        if matches!(*consent, Consent::Given) { Ok(()) } else { Err(self.refuse(reason)) }
+    }
+
+    fn refuse(&self, reason: String) -> Refused {
+        let mut refusals = self.refusals.lock();
+        if refusals.len() < MAX_REASONS && !refusals.contains(&reason) {
+            refusals.push(reason.clone());
+        }
+        Refused(reason)
+    }
+
+    /// Why changes were refused since this was last called, for the model.
+    pub(crate) fn take_refusals(&self) -> Option<String> {
+        let refusals = std::mem::take(&mut *self.refusals.lock());
+        (!refusals.is_empty()).then(|| {
+            format!(
+                "[Refused, since undo could not take it back and the user has not approved it: {}. \
+                 Do not try it another way. Tell the user, who can approve it on a terminal, make \
+                 room, or set `undo = false`.]",
+                refusals.join("; ")
+            )
+        })
+    }
+
+    pub(super) fn shown(&self, path: &Path) -> String {
+        quoted(&relative(path, &self.recorder.assignment.workspace.0))
+    }
+}
+
+/// `path` from `workspace` if it is in there, and else whole.
+pub(super) fn relative(path: &Path, workspace: &Path) -> PathBuf {
+    match path.strip_prefix(workspace) {
+        Ok(rest) if rest.as_os_str().is_empty() => ".".into(),
+        Ok(rest) => rest.to_owned(),
+        Err(_) => path.to_owned(),
+    }
+}

@@ -1,0 +1,228 @@
+//! The journal of one step: a line for each fact, written before the change that it prepares for.
+//!
+//! A run and its jobs append to one journal from several processes, so each reads what the others
+//! have added before it decides anything.
+
+use std::collections::{BTreeSet, HashMap};
+use std::fs::{File, OpenOptions};
+use std::io::{self, BufRead, BufReader, Seek, SeekFrom, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::image::{FileImage, Image, Inode, Name, Time};
+
+pub(super) const FILE: &str = "journal.jsonl";
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Record {
+    /// A run began to work in this step.
+    Run { name: String, session: String, started: Time },
+    /// The task was done, so no later run goes on with it.
+    Finished,
+    /// What was at a path before the run touched it. A second one follows another writer's change.
+    Old { path: Name, image: Image, is_shared: bool },
+    /// The path is about to change again.
+    Touched(Name),
+    /// What the run left at a path. `old_hash` is that of the contents which it replaced.
+    New { path: Name, image: Image, old_hash: Option<String> },
+    /// Somebody else may have changed the path too.
+    Shared(Name),
+    /// What became of the file that held a version.
+    Fate { version: String, fate: Fate },
+    /// The path was changed although it could not be saved.
+    Unsaved { path: Name, reason: String },
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Fate {
+    /// It was opened to be added to, so the version is its beginning.
+    Appended,
+    /// It was opened for writing, or removed.
+    Changed,
+}
+
+/// What is known of one path.
+#[derive(Debug, Clone)]
+pub(super) struct PathRecord {
+    pub(super) old: Image,
+    /// `None` while the run may still be changing it.
+    pub(super) new: Option<Image>,
+    pub(super) is_shared: bool,
+    pub(super) unsaved: Option<String>,
+}
+
+impl PathRecord {
+    pub(super) fn is_change(&self) -> bool {
+        self.is_shared || self.new.as_ref().is_none_or(|new| !new.is_like(&self.old))
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Journal {
+    file: File,
+    read_to: u64,
+    /// The last line has no end, because its writer was killed or ran out of room.
+    is_torn: bool,
+    /// The records of its runs, oldest first.
+    pub(super) runs: Vec<(String, String, Time)>,
+    pub(super) is_finished: bool,
+    pub(super) paths: HashMap<PathBuf, PathRecord>,
+    /// The files that are older than the step, wherever they have moved to.
+    pub(super) originals: HashMap<Inode, FileImage>,
+    pub(super) fates: HashMap<String, Fate>,
+    /// The paths at which each file with several links was seen.
+    pub(super) names: HashMap<Inode, BTreeSet<PathBuf>>,
+}
+
+impl Journal {
+    /// Opens the journal in the folder of a step, making it if need be.
+    pub(super) fn open(step: &Path) -> io::Result<Self> {
+        let mut options = OpenOptions::new();
+        let file =
+            options.read(true).append(true).create(true).mode(0o600).open(step.join(FILE))?;
+        let mut journal = Self {
+            file,
+            read_to: 0,
+            is_torn: false,
+            runs: Vec::new(),
+            is_finished: false,
+            paths: HashMap::new(),
+            originals: HashMap::new(),
+            fates: HashMap::new(),
+            names: HashMap::new(),
+        };
+        journal.catch_up()?;
+        Ok(journal)
+    }
+
+    /// Keeps the step's other writers out, which are all on this host. Some file systems have no locks.
+    pub(super) fn lock(&mut self) -> io::Result<()> {
+        let _ = self.file.lock();
+        self.catch_up().inspect_err(|_| self.unlock())
+    }
+
+    pub(super) fn unlock(&self) {
+        let _ = self.file.unlock();
+    }
+
+    fn catch_up(&mut self) -> io::Result<()> {
+        if self.file.metadata()?.len() == self.read_to {
+            return Ok(());
+        }
+        let mut reader = BufReader::new(self.file.try_clone()?);
+        reader.seek(SeekFrom::Start(self.read_to))?;
+        let mut line = Vec::new();
+        while reader.read_until(b'\n', &mut line)? > 0 {
+            self.read_to += line.len() as u64;
+            self.is_torn = !line.ends_with(b"\n");
+            // The change that a torn line prepared for was never let through.
+            if let Ok(record) = serde_json::from_slice(&line) {
+                self.apply(record);
+            }
+            line.clear();
+        }
+        Ok(())
+    }
+
+    /// Adds a fact that a change must not go ahead without.
+    pub(super) fn append(&mut self, record: Record) -> io::Result<()> {
+        self.write(&record)?;
+        self.apply(record);
+        Ok(())
+    }
+
+    /// Adds a fact that can be worked out again if there is no room for it.
+    pub(super) fn note(&mut self, record: Record) {
+        let _ = self.write(&record);
+        self.apply(record);
+    }
+
+    fn write(&mut self, record: &Record) -> io::Result<()> {
+        let mut line = if self.is_torn { vec![b'\n'] } else { Vec::new() };
+        serde_json::to_writer(&mut line, record)?;
+        line.push(b'\n');
+        let written = self.file.write_all(&line);
+        self.is_torn = written.is_err();
+        if written.is_ok() {
+            self.read_to += line.len() as u64;
+        }
+        written
+    }
+
+    fn apply(&mut self, record: Record) {
+        match record {
+            Record::Run { name, session, started } => self.runs.push((name, session, started)),
+            Record::Finished => self.is_finished = true,
+            Record::Old { path: Name(path), image, is_shared } => {
+                if let Some(file) = image.file() {
+                    self.originals.insert(file.inode, file.clone());
+                }
+                self.note_name(&path, &image);
+                self.paths
+                    .insert(path, PathRecord { old: image, new: None, is_shared, unsaved: None });
+            }
+            Record::New { path: Name(path), image, old_hash } => {
+                self.note_name(&path, &image);
+                if let Some(known) = self.paths.get_mut(&path) {
+                    if let (Image::File(old), Some(_)) = (&mut known.old, &old_hash) {
+                        old.hash = old_hash;
+                    }
+                    known.new = Some(image);
+                }
+            }
+            Record::Touched(path) => self.update(&path, |known| known.new = None),
+            Record::Shared(path) => self.update(&path, |known| known.is_shared = true),
+            Record::Unsaved { path, reason } => {
+                self.update(&path, |known| known.unsaved = Some(reason));
+            }
+            Record::Fate { version, fate } => _ = self.fates.insert(version, fate),
+        }
+    }
+
+    fn update(&mut self, path: &Name, change: impl FnOnce(&mut PathRecord)) {
+        if let Some(known) = self.paths.get_mut(&path.0) {
+            change(known);
+        }
+    }
+
+    fn note_name(&mut self, path: &Path, image: &Image) {
+        if let Some(file) = image.file().filter(|file| file.links > 1) {
+            self.names.entry(file.inode).or_default().insert(path.to_owned());
+        }
+    }
+
+    /// The paths that the run may still be changing.
+    pub(super) fn unsettled(&self) -> Vec<PathBuf> {
+        let open = self.paths.iter().filter(|(_, known)| known.new.is_none());
+        open.map(|(path, _)| path.clone()).collect()
+    }
+
+    /// The shortest journal that says the same of the paths that `keep` picks.
+    pub(super) fn rewritten(&self, keep: impl Fn(&PathRecord) -> bool) -> io::Result<Vec<u8>> {
+        let runs = self.runs.iter().cloned();
+        let mut records: Vec<_> =
+            runs.map(|(name, session, started)| Record::Run { name, session, started }).collect();
+        records.extend(self.is_finished.then_some(Record::Finished));
+        for (path, known) in self.paths.iter().filter(|(_, known)| keep(known)) {
+            let PathRecord { old, new, is_shared, unsaved } = known.clone();
+            let path = || Name(path.clone());
+            let fate = old.file().and_then(|file| self.fates.get_key_value(&file.version));
+            records.extend(
+                fate.map(|(version, &fate)| Record::Fate { version: version.clone(), fate }),
+            );
+            records.push(Record::Old { path: path(), image: old, is_shared });
+            records.extend(new.map(|image| Record::New { path: path(), image, old_hash: None }));
+            records.extend(unsaved.map(|reason| Record::Unsaved { path: path(), reason }));
+        }
+        let mut bytes = Vec::new();
+        for record in records {
+            serde_json::to_writer(&mut bytes, &record)?;
+            bytes.push(b'\n');
+        }
+        Ok(bytes)
+    }
+}

@@ -1,0 +1,62 @@
+//! Which paths are recorded.
+
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::image::Name;
+
+/// Holds kept files on a file system that the store is not on.
+pub(super) const KEPT_NEARBY: &str = ".caravan-undo";
+
+/// Folders that tools make again by themselves, and that carry no mark of it.
+const REMADE: [&str; 5] =
+    ["__pycache__", "node_modules", ".mypy_cache", ".pytest_cache", ".ruff_cache"];
+
+/// A folder that holds one of these is a cache or a virtual environment.
+pub(super) const MARKS_OF_REMADE: [&str; 2] = ["CACHEDIR.TAG", "pyvenv.cfg"];
+
+pub(super) fn is_remade_by_name(name: &OsStr) -> bool {
+    REMADE.iter().any(|remade| name == *remade)
+}
+
+/// Every path is resolved.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub(super) struct Scope {
+    /// The trees whose changes are recorded.
+    pub(super) roots: Vec<Name>,
+    /// Temporary folders, caches and Caravan's own state. A root inside one is still recorded.
+    pub(super) ignored: Vec<Name>,
+    /// What is never copied or linked to another place.
+    pub(super) secret: Vec<Name>,
+}
+
+impl Scope {
+    /// The outermost root that holds `path`, with nothing ignored between the two.
+    pub(super) fn root_of(&self, path: &Path) -> Option<&Path> {
+        let roots = holding(&self.roots, path)
+            .filter(|root| holding(&self.ignored, path).all(|ignored| root.starts_with(ignored)));
+        roots.min_by_key(|root| root.as_os_str().len())
+    }
+
+    pub(super) fn is_ignored(&self, path: &Path) -> bool {
+        holding(&self.ignored, path).next().is_some() && self.root_of(path).is_none()
+    }
+
+    pub(super) fn is_secret(&self, path: &Path) -> bool {
+        holding(&self.secret, path).next().is_some()
+    }
+}
+
+fn holding<'a>(trees: &'a [Name], path: &Path) -> impl Iterator<Item = &'a Path> {
+    trees.iter().map(|tree| tree.0.as_path()).filter(move |tree| path.starts_with(tree))
+}
+
+pub(super) fn is_kept_nearby(path: &Path) -> bool {
+    path.iter().any(|part| part == KEPT_NEARBY)
+}
+
+pub(super) fn names(paths: impl IntoIterator<Item = PathBuf>) -> impl Iterator<Item = Name> {
+    paths.into_iter().map(|path| Name(crate::fs::resolve(&path).unwrap_or(path)))
+}

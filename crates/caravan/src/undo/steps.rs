@@ -1,0 +1,265 @@
+//! Finds the steps of a store, and takes one back or applies it again.
+
+use std::fs::File;
+use std::path::PathBuf;
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+
+use super::changes::{Change, Changes};
+use super::folder::{self, State, StepFolder};
+use super::image::{self, FileImage, Image, SMALL};
+use super::kept::Kept;
+use super::plan::{self, Direction, Obstacle, Planner};
+use super::restore::{Outcome, Restorer, Unlocked};
+use super::saving::{OpenStep, is_unchanged};
+use super::{Patch, Store, UndoError, recorder, version1};
+
+/// How long the recorder of a job that has just ended may take to leave its step.
+const LEAVING: Duration = Duration::from_secs(1);
+
+/// The changes of one task, which are undone together.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Step {
+    /// Its number. A later step has a higher one.
+    pub number: u64,
+    /// The ids of its runs: more than one if the task was stopped and went on.
+    pub runs: Vec<String>,
+    /// When it first changed something.
+    pub started: SystemTime,
+    /// Whether its changes are in place.
+    pub state: State,
+    /// Whether a run or job is still at work in it.
+    pub is_open: bool,
+    /// The space that it holds.
+    pub bytes: u64,
+    /// What it changed.
+    pub changes: Changes,
+}
+
+/// What to do about paths that somebody else has changed too.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Conflicts {
+    /// Leave them, and name them.
+    Leave,
+    /// Put them back too. Their contents are kept, so reversing this returns them.
+    Overwrite,
+}
+
+/// What an undo or a redo did.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Report {
+    /// The step, in the state that it is in now.
+    pub step: Step,
+    /// The changes that were taken back, or applied again.
+    pub restored: Changes,
+    /// The paths that were left as they are. A whole repository is named once.
+    pub left: Vec<(PathBuf, Obstacle)>,
+    /// The run's own files that there was no room to keep, so that a redo cannot return them.
+    pub discarded: Vec<PathBuf>,
+}
+
+impl Store {
+    /// Locks the store and brings it up to date. `None` stands for a lock that cannot be had.
+    fn enter(&self) -> Result<(Option<File>, Vec<StepFolder>), UndoError> {
+        if !self.dir.try_exists().map_err(UndoError::store(&self.dir))? {
+            return Ok((None, Vec::new()));
+        }
+        let lock = folder::lock(&self.dir);
+        version1::upgrade(&self.dir, &self.workspace)?;
+        recorder::settle_abandoned_steps(&self.dir);
+        Ok((lock, StepFolder::all(&self.dir).map_err(UndoError::store(&self.dir))?))
+    }
+
+    /// `None` for a step that changed nothing, and is over.
+    pub(super) fn read(&self, folder: &StepFolder) -> Result<Option<(Step, OpenStep)>, UndoError> {
+        let Some((state, _)) = folder.state() else { return Ok(None) };
+        let open =
+            OpenStep::open(folder.clone(), u64::MAX).map_err(UndoError::store(&folder.path))?;
+        let started = open.journal.runs.first().map_or(0, |(.., started)| started.unsigned_abs());
+        let step = Step {
+            number: folder.number,
+            runs: open.journal.runs.iter().map(|(name, ..)| name.clone()).collect(),
+            started: UNIX_EPOCH + Duration::from_nanos(started),
+            state,
+            is_open: folder.owner().is_some(),
+            bytes: folder.bytes(),
+            changes: Changes::of(&open.journal, &self.workspace),
+        };
+        Ok((step.is_open || !step.changes.is_empty()).then_some((step, open)))
+    }
+
+    /// Every step that is kept, latest first.
+    pub fn steps(&self) -> Result<Vec<Step>, UndoError> {
+        let (_lock, folders) = self.enter()?;
+        let steps = folders.iter().filter_map(|folder| self.read(folder).transpose());
+        steps.map(|found| found.map(|(step, _)| step)).collect()
+    }
+
+    /// The latest step that is not undone if `back` is 1, the one before it if 2, and so on.
+    pub fn step(&self, back: usize) -> Result<Step, UndoError> {
+        let (_lock, folders) = self.enter()?;
+        let mut kept = 0;
+        for folder in folders.iter().filter(|folder| !folder.is(State::Undone)) {
+            let Some((step, _)) = self.read(folder)? else { continue };
+            kept += 1;
+            if kept == back {
+                return Ok(step);
+            }
+        }
+        Err(UndoError::NoStep { kept })
+    }
+
+    /// The number of the step that was undone last, wholly or in part.
+    pub fn last_undone(&self) -> Result<u64, UndoError> {
+        let (_lock, folders) = self.enter()?;
+        let undone = folders.iter().filter_map(|folder| match folder.state()? {
+            (State::Applied, _) => None,
+            (_, since) => Some((since, folder.number)),
+        });
+        undone
+            .max_by_key(|(since, _)| *since)
+            .map(|(_, number)| number)
+            .ok_or(UndoError::NothingToRedo)
+    }
+
+    /// Takes back what the step `number` did at or below these resolved paths, or all of it if
+    /// there are none. Doing so again finishes an undo that was interrupted.
+    pub fn undo(
+        &self,
+        number: u64,
+        paths: &[PathBuf],
+        conflicts: Conflicts,
+    ) -> Result<Report, UndoError> {
+        self.restore(number, paths, conflicts, Direction::Undo)
+    }
+
+    /// The reverse of [`undo`](Self::undo).
+    pub fn redo(
+        &self,
+        number: u64,
+        paths: &[PathBuf],
+        conflicts: Conflicts,
+    ) -> Result<Report, UndoError> {
+        self.restore(number, paths, conflicts, Direction::Redo)
+    }
+
+    fn restore(
+        &self,
+        number: u64,
+        paths: &[PathBuf],
+        conflicts: Conflicts,
+        direction: Direction,
+    ) -> Result<Report, UndoError> {
+        let folder = StepFolder::at(&self.dir, number);
+        let deadline = Instant::now() + LEAVING;
+        while folder.owner().is_some() && Instant::now() < deadline {
+            std::thread::sleep(Duration::from_millis(20));
+        }
+        let (_lock, _) = self.enter()?;
+        if let Some(owner) = folder.owner().filter(|_| conflicts == Conflicts::Leave) {
+            return Err(UndoError::Busy { owner });
+        }
+        let (goal, error) = match direction {
+            Direction::Undo => (State::Undone, UndoError::Gone),
+            Direction::Redo => (State::Applied, UndoError::NothingToRedo),
+        };
+        let (mut step, mut open) =
+            self.read(&folder)?.filter(|(step, _)| step.state != goal).ok_or(error)?;
+        if let Some(path) =
+            paths.iter().find(|it| step.changes.within(&[it.to_path_buf()]).is_empty())
+        {
+            return Err(UndoError::Unchanged {
+                path: super::guard::relative(path, &self.workspace),
+            });
+        }
+        open.journal.lock().map_err(UndoError::store(&folder.path))?;
+        let mut reached = open.journal.unsettled();
+        reached.extend(
+            plan::select(&step.changes, paths, direction).iter().map(|it| it.resolved.clone()),
+        );
+        let unlocked = Unlocked::around(&reached);
+        // The run had shut us out of these, or there was no room to note them.
+        if direction == Direction::Undo && !open.journal.unsettled().is_empty() {
+            open.settle_late();
+            step.changes = Changes::of(&open.journal, &self.workspace);
+        }
+        // On a full disk there is no room for a claim, and undo must work all the same.
+        let claim = folder.claim();
+        folder.set_state(State::Partial).map_err(UndoError::store(&folder.path))?;
+
+        let chosen = plan::select(&step.changes, paths, direction);
+        let is_resumed = step.state == State::Partial;
+        let plan =
+            Planner { step: &mut open, direction, conflicts, unlocked: &unlocked, is_resumed }
+                .plan(&chosen);
+        let Outcome { restored, left, discarded } =
+            Restorer { step: &mut open, direction, scope: &self.scope() }.carry_out(plan, unlocked);
+        drop(claim);
+
+        let is_there = |change: &Change| {
+            let (path, (_, to)) = (&change.resolved, direction.sides(&change.old, &change.new));
+            Image::at(path).is_ok_and(|now| is_unchanged(&now, to, path))
+        };
+        let may_give_way = left.iter().any(|(_, why)| !matches!(why, Obstacle::NotKept(_)));
+        step.state = match (paths.is_empty(), may_give_way) {
+            (false, _) if !step.changes.iter().all(is_there) => State::Partial,
+            // A second try that gets no further moves on, so that no step stands in the way for ever.
+            (true, true) if step.state != State::Blocked || !restored.is_empty() => State::Blocked,
+            _ => goal,
+        };
+        let mut left: Vec<_> = left
+            .into_iter()
+            .map(|(change, why)| (change.repository().unwrap_or(change.path()).to_owned(), why))
+            .collect();
+        left.dedup_by(|a, b| a.0 == b.0);
+        let restored = restored.into_iter().cloned().collect();
+        let discarded = discarded.into_iter().map(|change| change.path().to_owned()).collect();
+        step.bytes = open.kept.bytes();
+        folder.set_state(step.state).map_err(UndoError::store(&folder.path))?;
+        Ok(Report { step, restored, left, discarded })
+    }
+
+    /// How the contents of one of the paths of `step` changed.
+    pub fn patch(&self, step: &Step, change: &Change) -> Patch {
+        let read = |path: &PathBuf| crate::fs::read_capped(path, SMALL).ok();
+        let mut contents = |file: &FileImage| {
+            let own = StepFolder::at(&self.dir, step.number);
+            if let Some((kept, _)) = Kept::new(&own.path, 0).find(&file.version) {
+                return read(&kept);
+            }
+            let is_it = |path: &PathBuf| match &file.hash {
+                Some(hash) => image::hash_of(path).as_ref() == Some(hash),
+                None => Image::at(path)
+                    .is_ok_and(|now| now.file().is_some_and(|now| now.inode == file.inode)),
+            };
+            // It is still in the workspace, perhaps under another name, or a later step has kept it.
+            let moved =
+                step.changes.iter().filter(|it| plan::version(&it.new) == Some(&file.version));
+            let live = [change].into_iter().chain(moved).map(|change| change.resolved.clone());
+            let later =
+                std::iter::once_with(|| StepFolder::all(&self.dir).unwrap_or_default()).flatten();
+            let later = later.filter(|folder| folder.number > step.number).filter_map(|folder| {
+                Some(Kept::new(&folder.path, 0).find(file.version.trim_end_matches("-new"))?.0)
+            });
+            live.chain(later)
+                .filter(|path| !self.is_secret(path))
+                .find(is_it)
+                .as_ref()
+                .and_then(read)
+        };
+        Patch::of(change, &mut contents)
+    }
+
+    /// Removes every step that nobody is at work in, and gives the space that this frees.
+    pub fn clear(&self) -> Result<u64, UndoError> {
+        let (_lock, folders) = self.enter()?;
+        let idle = folders.iter().filter(|folder| folder.owner().is_none());
+        let freed = idle.map(|folder| {
+            let bytes = folder.bytes();
+            folder.remove().map(|()| bytes).map_err(UndoError::store(&folder.path))
+        });
+        freed.sum()
+    }
+}

@@ -1,0 +1,45 @@
+//! Stands in for `watch` on the systems that have no seccomp user notification.
+
+use std::ffi::OsString;
+use std::io::{self, ErrorKind};
+use std::path::Path;
+use std::process::Command;
+use std::sync::Arc;
+
+use super::Method;
+use super::guard::Guard;
+use crate::sandbox::Inspection;
+
+pub(super) fn method(_: Inspection) -> Method {
+    Method::Copy
+}
+
+#[derive(Debug)]
+pub(super) enum Watcher {}
+
+impl Watcher {
+    pub(super) fn start(_: Arc<Guard>, _: &mut Command, _: &[OsString]) -> io::Result<Self> {
+        Err(ErrorKind::Unsupported.into())
+    }
+
+    pub(super) fn has_successor(&self) -> bool {
+        match *self {}
+    }
+
+    pub(super) fn is_over(&self) -> bool {
+        match *self {}
+    }
+
+    pub(super) fn finish(&self) {
+        match *self {}
+    }
+
+    pub(super) fn hand_over(&self, _: Option<&Path>) -> io::Result<()> {
+        match *self {}
+    }
+}
+
+/// Fails, since no job can be watched on this system.
+pub fn record_job(_handover: &str) -> io::Result<()> {
+    Err(ErrorKind::Unsupported.into())
+}
