@@ -3,20 +3,26 @@
 use std::io;
 use std::path::Path;
 
-use rustix::fs::{XattrFlags, lgetxattr, llistxattr, lremovexattr, lsetxattr};
+use rustix::fs::{
+    XattrFlags, lgetxattr, lgetxattr_query, llistxattr, llistxattr_query, lremovexattr, lsetxattr,
+};
 
 /// Names and values, by name.
 pub(crate) type Attributes = Vec<(String, Vec<u8>)>;
 
-/// Those that can be read, less the ones that the system gives to every file by itself.
+/// ACLs and the user's own. The rest, such as a Lustre layout, belong to the system and to one file.
+const KINDS: [&str; 3] = ["user.", "system.posix_acl_", "system.nfs4_acl"];
+
+/// Those that can be read.
 pub(crate) fn read(path: &Path) -> Attributes {
-    let names = fetch(|buffer| llistxattr(path, buffer)).unwrap_or_default();
+    let names =
+        fetch(llistxattr_query(path), |buffer| llistxattr(path, buffer)).unwrap_or_default();
     let names = names.split(|byte| *byte == 0).filter_map(|name| str::from_utf8(name).ok());
-    let is_ours = |name: &&str| {
-        !name.is_empty() && !name.starts_with("security.") && *name != "com.apple.provenance"
+    let is_ours = |name: &&str| KINDS.iter().any(|kind| name.starts_with(kind));
+    let with_value = |name: &str| {
+        let value = fetch(lgetxattr_query(path, name), |buffer| lgetxattr(path, name, buffer))?;
+        Some((name.to_owned(), value))
     };
-    let with_value =
-        |name: &str| Some((name.to_owned(), fetch(|buffer| lgetxattr(path, name, buffer))?));
     let mut attributes: Attributes = names.filter(is_ours).filter_map(with_value).collect();
     attributes.sort();
     attributes
@@ -34,9 +40,11 @@ pub(crate) fn write(path: &Path, wanted: &Attributes) -> io::Result<()> {
     Ok(())
 }
 
-/// With an empty buffer, these calls give the size that they need.
-fn fetch(call: impl Fn(&mut [u8]) -> rustix::io::Result<usize>) -> Option<Vec<u8>> {
-    let mut bytes = vec![0; call(&mut []).ok()?];
+fn fetch(
+    size: rustix::io::Result<usize>,
+    call: impl Fn(&mut [u8]) -> rustix::io::Result<usize>,
+) -> Option<Vec<u8>> {
+    let mut bytes = vec![0; size.ok()?];
     if !bytes.is_empty() {
         let length = call(&mut bytes).ok()?;
         bytes.truncate(length);

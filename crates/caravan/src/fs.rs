@@ -102,9 +102,9 @@ impl Entry {
                 // Only root may give a file away, but anyone may keep its group, which shared projects rely on.
                 let _ = fchown(&draft, Some(existing.uid()), Some(existing.gid()))
                     .or_else(|_| fchown(&draft, None, Some(existing.gid())));
+                draft.set_permissions(existing.permissions())?;
                 let kept = crate::attributes::read(&self.path);
                 crate::attributes::write(&self.path.with_file_name(&draft_name), &kept)?;
-                draft.set_permissions(existing.permissions())?;
             }
             draft.sync_data()?;
             Ok(rustix::fs::renameat(&self.dir, &draft_name, &self.dir, &self.name)?)

@@ -212,17 +212,30 @@ fn undo_and_diff_take_paths() {
 fn a_repository_that_moved_on_is_never_half_undone() {
     let Some(_) = require("git") else { return };
     let project = Project::new(REPOSITORY);
-    project.run("echo two > b; git add b");
-    project.sh("git commit -qm two");
+    project.run("echo two > b; git add b; git commit -qm two");
+    project.sh("git commit --allow-empty -qm three");
     project.caravan(&["undo"]).exits(1).says(".git: somebody else");
+    assert_eq!(project.sh("git fsck --strict; git log --format=%s"), "three\ntwo\none\n");
     project.caravan(&["undo", "--force"]).success();
-    assert_eq!(project.sh("git fsck --strict; git status --short; git log --format=%s"), "one\n");
+    assert_eq!(
+        project.sh("git fsck --strict --no-dangling; git status --short; git log --format=%s"),
+        "one\n"
+    );
+
+    // The user's commit needs the object that the run made.
+    project.run("echo staged > c; git add c");
+    project.sh("git commit -qm staged");
+    project.undo();
+    assert_eq!(project.sh("git show HEAD:c; git reset -q --hard HEAD~"), "staged\n");
 
     // Looking at a run's work rewrites the index, which is no edit.
     project.run("echo two > b; git add b; git commit -qm two");
     project.sh("touch -d 2020-01-01 a; git status");
     project.undo();
-    assert_eq!(project.sh("git fsck --strict; git status --short; git log --format=%s"), "one\n");
+    assert_eq!(
+        project.sh("git fsck --strict --no-dangling; git status --short; git log --format=%s"),
+        "one\n"
+    );
 
     // Nor is committing work that the run did not stage.
     project.run("echo three > a");

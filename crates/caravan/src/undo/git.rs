@@ -32,7 +32,15 @@ pub(super) fn references(repository: &Path) -> Vec<PathBuf> {
             }
         }
     }
+    files.retain(|file| file.strip_prefix(repository).is_ok_and(|rest| names_objects(rest, file)));
     files
+}
+
+fn names_objects(rest: &Path, file: &Path) -> bool {
+    const LISTS: [&str; 5] = ["refs", "logs", "reftable", "packed-refs", "index"];
+    let is_symbolic = || crate::fs::read_capped(file, 4096).is_ok_and(|it| it.starts_with(b"ref:"));
+    rest.iter().any(|part| LISTS.iter().any(|list| part == *list))
+        || (rest.to_string_lossy().ends_with("HEAD") && !is_symbolic())
 }
 
 /// The repository that a commit in `workspace` goes to, if it lies elsewhere: that of a linked

@@ -186,7 +186,10 @@ impl OpenStep {
     /// `None` for a path that the run has made unreachable, which stays unsettled.
     pub(super) fn outcome(&mut self, path: PathBuf, budget: &mut u64) -> Option<Record> {
         let mut image = Image::at(&path).ok()?;
-        let mut old_hash = None;
+        let mut hash = |path: &Path, size: u64| {
+            *budget = budget.checked_sub(size.max(4096)).filter(|_| size <= SMALL)?;
+            image::hash_of(path)
+        };
         if let Image::File(file) = &mut image {
             let original = self.journal.originals.get(&file.inode);
             match original.filter(|original| !self.journal.fates.contains_key(&original.version)) {
@@ -194,15 +197,13 @@ impl OpenStep {
                 // A program may rewrite a file and then give it its old time again.
                 None => file.version.push_str("-new"),
             }
-            let mut hash = |path: &Path, size: u64| {
-                *budget = budget.checked_sub(size.max(4096)).filter(|_| size <= SMALL)?;
-                image::hash_of(path)
-            };
             file.hash = hash(&path, file.size);
-            let old = self.journal.paths.get(&path)?.old.file().filter(|old| old.hash.is_none());
-            let kept = old.and_then(|old| self.kept.find(&old.version));
-            old_hash = kept.and_then(|(kept, found)| hash(&kept, found.len()));
         }
+        // A file that was only removed comes back with its old time, and needs no hash.
+        let old = self.journal.paths.get(&path)?.old.file();
+        let old = old.filter(|old| old.hash.is_none() && (image.file().is_some() || old.links > 1));
+        let kept = old.and_then(|old| self.kept.find(&old.version));
+        let old_hash = kept.and_then(|(kept, found)| hash(&kept, found.len()));
         Some(Record::New { path: Name(path), image, old_hash })
     }
 
