@@ -55,7 +55,7 @@ pub(crate) fn fails(ran: Ran, exit: i32, code: &str, cause: &str) -> Ran {
     let ran = ran.exits(exit).says(cause);
     let report = ran.json();
     let keys: Vec<_> = report.as_object().unwrap().keys().collect();
-    assert_eq!(keys, ["ok", "error", "code", "transcript", "session"]);
+    assert_eq!(keys, ["ok", "error", "code", "transcript", "session", "changed", "changed_count"]);
     assert_eq!((&report["ok"], &report["code"]), (&json!(false), &json!(code)), "{report}");
     assert!(report["error"].as_str().unwrap().contains(cause), "{report}");
     ran

@@ -320,14 +320,14 @@ fn a_task_about_files_or_a_whole_folder_is_offered_the_folder() {
 }
 
 #[test]
-fn nothing_is_moved_onto_a_file_that_the_user_did_not_name() {
-    for (task, kept) in [("Move a.txt to old", "kept"), ("Move a.txt over b.txt", "moved")] {
+fn nothing_is_moved_onto_a_file() {
+    for task in ["Move a.txt to old", "Move a.txt over b.txt"] {
         let rename = call("rename", json!({"files": "a.txt", "to": "old/b.txt"}));
         let server = Server::script([rename, finish("done")]);
         let home = Home::new(&server).config("model_class = 'small'\ntool_call_mode = 'text'");
         let home = home.file("a.txt", "moved").file("old/b.txt", "kept");
         home.caravan(&["run", task, "--set", "aids=forms,checks"]).success();
-        assert_eq!(home.read("old/b.txt"), kept);
+        assert_eq!(home.read("old/b.txt"), "kept");
     }
 }
 

@@ -168,7 +168,7 @@ test("a call waits through a reload, runs once approved, and is undone", async (
   world.write("stats.py", `${fixed}# mine\n`);
   await button("Review or undo").click();
   await button("Undo these changes").click();
-  await see("edited after the run");
+  await see("somebody else changed it too");
   await shot("undo-dark");
   await page.emulateMedia({ colorScheme: "light" });
   await button("Overwrite those edits").click();

@@ -128,6 +128,8 @@ test("a task is done with tools, approvals and diffs, then loaded anew and undon
   assert.deepEqual(statuses(), ["completed", "completed", "failed"]);
   assert.equal(await again.prompt(sessionId, "/undo"), "end_turn");
   assert.equal(world.read("my notes.txt"), "one\ntwo\n");
+  assert.equal(await again.prompt(sessionId, "/redo"), "end_turn");
+  assert.notEqual(world.read("my notes.txt"), "one\ntwo\n");
   sent.push(...earlier);
 });
 

@@ -180,7 +180,8 @@ impl<A: DeserializeOwned + JsonSchema + Send + Sync + 'static> Tool for Chore<A>
         let (transfer, dir) = ((self.as_transfer)(&args), directory(cx).to_owned());
         if let Some(path) = blocking(move || transfer?.replaced(&dir)).await? {
             return Err(ToolError(format!(
-                "nothing was done, since {} exists and would be replaced. Choose another name",
+                "nothing was done, since {} exists and would be replaced. Choose another name, or \
+                 delete it first if the user asked for that",
                 path.display()
             )));
         }

@@ -1,8 +1,10 @@
 //! Answers the system calls of one command, saving what each would destroy.
 
 use std::collections::HashMap;
+use std::fs::Metadata;
 use std::io;
 use std::os::fd::BorrowedFd;
+use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
@@ -120,9 +122,13 @@ impl<'a> Server<'a> {
         self.under_way.retain(|thread, (number, _)| Caller(*thread).may_be_in(*number));
         let trees: Vec<_> = self.under_way.values().flat_map(|(_, trees)| trees).collect();
         let is_finished = |path: &PathBuf| {
-            let is_file = || path.symlink_metadata().is_ok_and(|found| found.is_file());
             trees.iter().all(|tree| !path.starts_with(tree))
-                && (!is_file() || is_open_for_writing(path) == Some(false))
+                && match path.symlink_metadata().ok().filter(Metadata::is_file) {
+                    None => true,
+                    // A call that is under way may reach it through another of its links.
+                    Some(file) if file.nlink() > 1 && !trees.is_empty() => false,
+                    Some(_) => is_open_for_writing(path) == Some(false),
+                }
         };
         self.guard.recorder.settle(self.unsettled.extract_if(is_finished).collect());
     }

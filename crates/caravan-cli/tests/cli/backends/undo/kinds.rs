@@ -5,8 +5,9 @@ use std::os::unix::fs::PermissionsExt;
 use serde_json::json;
 
 use super::{Project, turn};
+use crate::sessions::stored;
 use crate::support::steps::{bash, holds};
-use crate::support::{call, skip};
+use crate::support::{call, eventually, skip};
 
 pub(super) fn every_way_of_changing_a_file_is_undone(project: Project) {
     project.lab.write("change.c", include_str!("change.c"));
@@ -103,6 +104,19 @@ pub(super) fn a_move_is_undone_whole_or_not_at_all(project: Project) {
     project.sh("echo mine > a");
     project.caravan(&["undo"]).exits(1).says("b: it was moved");
     assert_eq!(project.sh("cat a b other"), "mine\nmoved\nold\n");
+}
+
+pub(super) fn an_edit_during_a_long_command_is_not_taken_for_its_work(project: Project) {
+    project.sh("echo old > a");
+    project.plan([turn(bash("echo run > a; until [ -e ../go ]; do sleep 0.05; done"))]);
+    let mut agent = project.start(&["agent", "go"]);
+    let journal = stored(&project.lab.home, "snapshots").join("steps/1/journal.jsonl");
+    let is_settled = || std::fs::read_to_string(&journal).is_ok_and(|it| it.contains(r#"{"new""#));
+    eventually("the command has finished with the file", is_settled);
+    project.sh("echo mine >> a; touch ../go");
+    assert!(agent.wait().unwrap().success());
+    project.caravan(&["undo"]).exits(1).says("a: somebody else");
+    assert_eq!(project.sh("cat a"), "run\nmine\n");
 }
 
 pub(super) fn unwatched_commands_are_undone_from_a_copy_or_refused(mut project: Project) {

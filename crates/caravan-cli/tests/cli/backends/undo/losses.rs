@@ -187,7 +187,8 @@ pub(super) fn undo_works_on_a_full_disk(project: Project) {
 }
 
 pub(super) fn a_move_replaces_nothing(mut project: Project) {
-    project.lab.set("CARAVAN_TOOL_PROFILE", "core");
+    project.lab.set("CARAVAN_MODEL_CLASS", "small");
+    project.lab.set("CARAVAN_AIDS", "forms");
     project.sh("mkdir out; echo new > n.txt; echo old > out/n.txt");
     for (tool, files, to) in
         [("move", "n.txt", "out"), ("move", "*.txt", "out"), ("rename", "n.txt", "out/n.txt")]

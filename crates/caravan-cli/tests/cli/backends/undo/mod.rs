@@ -151,6 +151,7 @@ macro_rules! suite {
             kinds::adding_to_a_large_log_copies_nothing
             kinds::build_folders_are_free_unless_the_run_marked_them
             kinds::a_move_is_undone_whole_or_not_at_all
+            kinds::an_edit_during_a_long_command_is_not_taken_for_its_work
             random::the_runs_changes_go_and_the_outsiders_stay
         ]);
     };
