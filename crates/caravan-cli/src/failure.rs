@@ -96,6 +96,7 @@ pub(crate) fn report_usage(usage: &clap::Error) -> ExitCode {
         let error = text.split("\n\n").next().unwrap_or_default().trim_start_matches("error: ");
         let mut report = as_json(&Failure::config(error).into());
         (report["transcript"], report["session"]) = (Value::Null, Value::Null);
+        (report["changed"], report["changed_count"]) = (json!([]), json!(0));
         outln!("{report}");
     }
     exit_code(ErrorCode::Config)
