@@ -5,7 +5,8 @@
 //! checked against what the model chooses, and a wrong one costs time alone.
 
 use super::prompt::shared_length;
-use crate::llama::Token;
+use crate::Request;
+use crate::llama::{Model, Token};
 
 /// The least evidence, in matching tokens, for each size of batch. ggml's kernels take rows in fours.
 const BATCHES: [(usize, usize); 3] = [(32, 16), (12, 8), (4, 4)];
@@ -19,6 +20,9 @@ const DETOUR: usize = 12;
 
 #[derive(Default)]
 pub(super) struct Drafter {
+    /// The messages as JSON strings, which is how a call holds a copy. There, each quote and
+    /// line end is other tokens than in the prompt.
+    escaped: Vec<Token>,
     copy: Option<CopiedSpan>,
     pub(super) right_guesses: usize,
 }
@@ -31,8 +35,19 @@ struct CopiedSpan {
 }
 
 impl Drafter {
+    pub(super) fn new(request: &Request, model: &Model) -> Self {
+        let messages = request.messages.iter().skip(request.fixed);
+        let strings =
+            messages.map(|message| serde_json::Value::from(&*message.content).to_string());
+        Self {
+            escaped: strings.flat_map(|text| model.tokenize(&text)).collect(),
+            ..Self::default()
+        }
+    }
+
     /// What may follow `tokens`, to fill up a batch that has `unread` tokens in it already.
     pub(super) fn guess(&mut self, tokens: &[Token], unread: usize) -> Vec<Token> {
+        let tokens = &[&self.escaped, tokens].concat();
         self.copy = self.copy.and_then(|copy| {
             let length = shared_length(&tokens[copy.from..], &tokens[copy.to..]);
             let copy = CopiedSpan { from: copy.from + length, to: copy.to + length };
@@ -75,6 +90,15 @@ mod tests {
         let after = |reply| guess(&mut Drafter::default(), &format!("{source}|{reply}"));
         assert_eq!([after("abc"), after("abcd"), after("abcdefghijkl")], ["", "efg", "mnopqrs"]);
         assert_eq!(guess(&mut Drafter::default(), ""), "");
+    }
+
+    #[test]
+    fn a_copy_into_json_is_guessed_with_its_escapes() {
+        let escaped = r"abcdefg\nhij".chars().map(Token::from).collect();
+        assert_eq!(
+            guess(&mut Drafter { escaped, ..Drafter::default() }, r"abcdefg.hij|abcdefg\"),
+            "nhi"
+        );
     }
 
     #[test]

@@ -67,7 +67,7 @@ impl Generator {
             Writer::new(template, request, schema, prompt.tokens.clone(), window, task)?;
 
         let cached_tokens = session.rewind(&prompt);
-        let mut drafter = Drafter::default();
+        let mut drafter = Drafter::new(request, template.markup.model());
         let written = loop {
             match writer.advance()? {
                 Some(finish) => break writer.finish(finish),
