@@ -136,6 +136,22 @@ fn a_second_click_on_undo_undoes_nothing_more() {
 }
 
 #[test]
+fn a_task_that_was_stopped_and_went_on_is_undone_whole() {
+    let model = Server::script([bash("touch a; sleep 30"), write("b", "new"), finish("Done.")]);
+    let home = Home::new(&model).env("CARAVAN_PERMISSIONS", "auto");
+    let cockpit = Cockpit::start(&home);
+    let is_taken = |route, body| response(cockpit.begin(route, &body)).0 == 200;
+
+    cockpit.gives(200, "POST /live/run", json!({"text": "Make a and b", "agent": true}));
+    eventually("the first half is done", || home.has("a"));
+    cockpit.gives(200, "POST /live/stop", json!({}));
+    eventually("it goes on", || is_taken("POST /live/run", json!({"text": "", "agent": true})));
+    eventually("it is undone", || is_taken("POST /live/undo", json!({"force": false})));
+    assert_eq!(model.requests().len(), 3);
+    assert!(!home.has("a") && !home.has("b"));
+}
+
+#[test]
 fn scripts_chat_and_run_tasks_and_get_no_approval() {
     let model =
         Server::script([call("ls", json!({})), say("Empty."), write("a", "x"), finish("No.")]);

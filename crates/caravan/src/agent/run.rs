@@ -148,6 +148,9 @@ impl<'a> Run<'a> {
         let (workspace, mode) =
             (self.agent.policy().workspace(), self.agent.policy().mode().to_string());
         self.session.mend()?;
+        if let Some(left) = self.session.take_time_left() {
+            self.agent.dispatcher.bench.seen_by_model.resume(left);
+        }
         let earlier_mode = self.session.epoch().map(|epoch| epoch.mode.clone());
         let is_same_shell = self.agent.goes_on_with(self.session);
         let is_resumed = !is_same_shell && !self.session.messages().is_empty();

@@ -29,6 +29,7 @@ mod store;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::SystemTime;
 
 #[doc(hidden)]
 pub use self::checkpoint::{Checkpoint, CheckpointConfig};
@@ -50,6 +51,8 @@ pub struct Session {
     id: String,
     history: History,
     disk: Disk,
+    /// When its log was last written before it was resumed.
+    left: Option<SystemTime>,
 }
 
 #[derive(Debug)]
@@ -66,16 +69,28 @@ enum Disk {
 impl Session {
     /// A session that keeps nothing on disk.
     pub fn ephemeral() -> Self {
-        Self { id: store::fresh_id(), history: History::default(), disk: Disk::Never }
+        Self { id: store::fresh_id(), history: History::default(), disk: Disk::Never, left: None }
     }
 
     fn unsaved(id: String, dir: PathBuf) -> Self {
-        Self { id, history: History::default(), disk: Disk::NotYet { dir, lines: Vec::new() } }
+        Self {
+            id,
+            history: History::default(),
+            disk: Disk::NotYet { dir, lines: Vec::new() },
+            left: None,
+        }
     }
 
     fn resumed(id: String, dir: &Path) -> Result<Self, SessionError> {
+        let latest = log::segments(dir).ok().and_then(|mut segments| segments.pop());
+        let left = latest.and_then(|segment| segment.metadata().ok()?.modified().ok());
         let (log, history) = Log::open(dir)?;
-        Ok(Self { id, history, disk: Disk::Open(log) })
+        Ok(Self { id, history, disk: Disk::Open(log), left })
+    }
+
+    /// When a resumed session was left. Only its first run is told.
+    pub(crate) fn take_time_left(&mut self) -> Option<SystemTime> {
+        self.left.take()
     }
 
     /// The name by which a [`Store`] finds it again.

@@ -117,6 +117,8 @@ impl Context {
                 if cx.seen_by_call.is_stale(&resolved, before) {
                     return Err(io::Error::other("it has changed meanwhile; read it again"));
                 }
+                let was_seen =
+                    before.is_none() || !cx.bench.seen_by_model.is_stale(&resolved, before);
                 let entry = Entry::find(&resolved, Parents::Create)?;
                 if is_in_place {
                     entry.overwrite(&bytes)
@@ -126,7 +128,7 @@ impl Context {
                 let after = stamp(resolved.symlink_metadata());
                 cx.seen_by_call.note(&resolved, after);
                 // An edit of one part does not show the model what has changed in the rest.
-                if before.is_none() || !cx.bench.seen_by_model.is_stale(&resolved, before) {
+                if was_seen {
                     cx.bench.seen_by_model.note(&resolved, after);
                 }
                 Ok(diff)

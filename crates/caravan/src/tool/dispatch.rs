@@ -1,5 +1,6 @@
 //! Takes a call from its name to its result. It has three steps, so that the loop can log between them.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -234,10 +235,26 @@ impl Dispatcher {
             policy.record(&call.operations);
         }
         output.text = self.fit(output.text, &cx.scope).await;
-        for hook in self.hooks.current() {
-            hook.after_tool(&call, verdict, &mut output.text).await?;
-            output.text = self.fit(output.text, &cx.scope).await;
+        // A hook that formats what the call wrote must not pass for somebody else, or undo would leave it.
+        let (hooks, written) = (self.hooks.current(), written_paths(&call));
+        let guard =
+            cx.guard.clone().filter(|_| !output.failed && !hooks.is_empty() && !written.is_empty());
+        let reopened = match guard {
+            Some(guard) => blocking(move || (guard.reopen(&written), guard)).await.ok(),
+            None => None,
+        };
+        let hooked = async {
+            for hook in hooks {
+                hook.after_tool(&call, verdict, &mut output.text).await?;
+                output.text = self.fit(std::mem::take(&mut output.text), &cx.scope).await;
+            }
+            Ok::<(), HookError>(())
+        };
+        let hooked = hooked.await;
+        if let Some((paths, guard)) = reopened {
+            let _ = blocking(move || guard.settle(paths)).await;
         }
+        hooked?;
         if !matches!(output.directive, Some(Directive::Finish { .. })) {
             report(cx.events(), &call.tool, &output, started);
         }
@@ -323,6 +340,14 @@ impl Dispatcher {
         report(&scope.events, name, &output, started);
         output
     }
+}
+
+fn written_paths(call: &PendingCall) -> Vec<PathBuf> {
+    let written = call.operations.iter().filter_map(|operation| match operation {
+        Operation::FileWrite { path } => Some(path.clone()),
+        _ => None,
+    });
+    written.collect()
 }
 
 /// A command may hide that a change was refused, and even exit with 0.

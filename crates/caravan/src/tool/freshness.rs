@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use parking_lot::Mutex;
 
@@ -16,19 +17,36 @@ pub(super) fn stamp(found: std::io::Result<Metadata>) -> Stamp {
 
 /// Resolved paths, and how each was when it was looked at.
 #[derive(Debug, Default)]
-pub(crate) struct Seen(Mutex<HashMap<PathBuf, Stamp>>);
+pub(crate) struct Seen {
+    stamps: Mutex<HashMap<PathBuf, Stamp>>,
+    /// When a resumed session was left, and when it was taken up again.
+    pause: Mutex<Option<(SystemTime, SystemTime)>>,
+}
 
 impl Seen {
+    /// What an earlier process looked at is not known, so any file written since `left` is stale.
+    pub(crate) fn resume(&self, left: SystemTime) {
+        *self.pause.lock() = Some((left, SystemTime::now()));
+    }
+
     pub(super) fn note(&self, path: &Path, stamp: Stamp) {
-        self.0.lock().insert(path.to_owned(), stamp);
+        self.stamps.lock().insert(path.to_owned(), stamp);
     }
 
     pub(super) fn note_first(&self, path: &Path, stamp: Stamp) {
-        self.0.lock().entry(path.to_owned()).or_insert(stamp);
+        self.stamps.lock().entry(path.to_owned()).or_insert(stamp);
     }
 
-    /// Whether it was looked at, and has been different since.
+    /// Whether it was looked at, and has been different since. It blocks.
     pub(super) fn is_stale(&self, path: &Path, now: Stamp) -> bool {
-        self.0.lock().get(path).is_some_and(|then| *then != now)
+        let is_from_pause = |(left, resumed)| {
+            let written = path.symlink_metadata().and_then(|found| found.modified());
+            written.is_ok_and(|written| left < written && written < resumed)
+        };
+        let pause = *self.pause.lock();
+        if pause.is_some_and(is_from_pause) {
+            self.note_first(path, None);
+        }
+        self.stamps.lock().get(path).is_some_and(|then| *then != now)
     }
 }

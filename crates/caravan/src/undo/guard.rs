@@ -55,15 +55,29 @@ impl Guard {
         make: impl FnOnce() -> T,
     ) -> Result<T, Refused> {
         let mut own = Unsettled::new();
-        // A file tool writes outside the roots only with approval, and that can be undone too.
-        let is_outside = self.scope.root_of(path).is_none() && !self.scope.is_ignored(path);
-        let reach = if is_outside { Reach::Anywhere } else { Reach::Roots };
+        // No build remakes what a file tool writes, so it is recorded in a cache and outside the roots too.
+        let reach = if self.scope.is_ignored(path) { Reach::Roots } else { Reach::Anywhere };
         let missing = path.ancestors().skip(1).take_while(|dir| !dir.exists());
         let mut changes = missing.map(|dir| (dir, Act::Touch)).chain([(path, act)]);
         let saved = changes.try_for_each(|(path, act)| self.before(path, act, reach, &mut own));
         let made = saved.map(|()| make());
         self.recorder.settle(own.into_iter().collect());
         made
+    }
+
+    /// Counts what happens to these paths, which the call has just written, as its work too, until
+    /// they are given to [`settle`](Self::settle).
+    pub(crate) fn reopen(&self, written: &[PathBuf]) -> Vec<PathBuf> {
+        let mut own = Unsettled::new();
+        for path in written {
+            // If this fails, undo takes a further change for somebody else's and leaves it.
+            let _ = self.recorder.before(path, Act::Touch, Reach::Roots, &self.scope, &mut own);
+        }
+        own.into_iter().collect()
+    }
+
+    pub(crate) fn settle(&self, reopened: Vec<PathBuf>) {
+        self.recorder.settle(reopened);
     }
 
     pub(super) fn before(

@@ -1,6 +1,7 @@
 //! Records one step. Its folder is made at the first change, so a run that changes nothing costs nothing.
 
 use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
@@ -65,7 +66,14 @@ impl Recorder {
         scope: &Scope,
         own: &mut Unsettled,
     ) -> io::Result<()> {
-        let is_recorded = reach == Reach::Anywhere || self.is_recorded(path, scope);
+        // The other names of a file in a cache may be the user's, or what an earlier step keeps.
+        let writes_other_names = || {
+            matches!(act, Act::Append | Act::Rewrite)
+                && scope.root_of(path).is_some()
+                && path.symlink_metadata().is_ok_and(|found| found.nlink() > 1)
+        };
+        let is_recorded =
+            reach == Reach::Anywhere || self.is_recorded(path, scope) || writes_other_names();
         if !is_recorded && self.state.lock().step.is_none() {
             return Ok(());
         }
@@ -76,7 +84,9 @@ impl Recorder {
                 step.record(path, &now, own)?;
             }
             // Even elsewhere, it may be a file that the run has moved or linked there.
-            now.file().map_or(Ok(()), |file| step.save(Source { path, file, scope }, act))
+            let Some(file) = now.file() else { return Ok(()) };
+            step.touch_links(file, own);
+            step.save(Source { path, file, scope }, act)
         })?
     }
 

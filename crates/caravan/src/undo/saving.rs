@@ -10,7 +10,8 @@ use super::folder::StepFolder;
 use super::image::{self, FileImage, Image, Name, SMALL, inode_of, time_of};
 use super::journal::{self, Fate, Journal, PathRecord, Record};
 use super::kept::{Kept, Source};
-use super::scope::{MARKS_OF_REMADE, Scope, is_remade_by_name};
+use super::scope::{MARKS_OF_REMADE, Scope, is_remade_by_name, is_venv_among_other_files};
+use super::writers::is_open_for_writing;
 use crate::lease;
 
 /// How much one settling reads to hash files. The rest are known by their size and time.
@@ -40,6 +41,8 @@ pub(super) struct OpenStep {
     pub(super) folder: StepFolder,
     pub(super) journal: Journal,
     pub(super) kept: Kept,
+    /// The files that somebody else had open for writing when the step first opened them too.
+    contended: HashSet<PathBuf>,
 }
 
 /// Remembers which folders are caches or virtual environments, even once their marks are removed.
@@ -64,10 +67,9 @@ impl RemadeFolders {
                 found => return is_named && found.is_err(),
             }
             let is_marked = |name: &&str| dir.join(name).is_file() && is_older(&dir.join(name));
-            *self
-                .0
-                .entry(dir.to_owned())
-                .or_insert(is_named || MARKS_OF_REMADE.iter().any(is_marked))
+            let is_remade = is_named
+                || (MARKS_OF_REMADE.iter().any(is_marked) && !is_venv_among_other_files(dir));
+            *self.0.entry(dir.to_owned()).or_insert(is_remade)
         })
     }
 }
@@ -75,7 +77,7 @@ impl RemadeFolders {
 impl OpenStep {
     pub(super) fn open(folder: StepFolder, max_copied: u64) -> io::Result<Self> {
         let (journal, kept) = (Journal::open(&folder.path)?, Kept::new(&folder.path, max_copied));
-        Ok(Self { folder, journal, kept })
+        Ok(Self { folder, journal, kept, contended: HashSet::new() })
     }
 
     /// Notes what is at `path`, unless that is known.
@@ -110,13 +112,19 @@ impl OpenStep {
             }
         }
         own.insert(path.to_owned());
-        let others = now.file().and_then(|file| self.journal.names.get(&file.inode)).cloned();
-        for other in others.into_iter().flatten() {
-            if own.insert(other.clone()) {
-                self.journal.note(Record::Touched(Name(other)));
+        Ok(())
+    }
+
+    /// Notes that a file is about to change under all of its recorded names. A name that somebody
+    /// else has since given to another file is not one of them.
+    pub(super) fn touch_links(&mut self, file: &FileImage, own: &mut Unsettled) {
+        for name in self.journal.names.get(&file.inode).cloned().into_iter().flatten() {
+            let is_link = || name.symlink_metadata().is_ok_and(|it| inode_of(&it) == file.inode);
+            if !own.contains(&name) && is_link() {
+                own.insert(name.clone());
+                self.journal.note(Record::Touched(Name(name)));
             }
         }
-        Ok(())
     }
 
     /// Saves what `act` would destroy of a file that is older than the step.
@@ -128,6 +136,9 @@ impl OpenStep {
         let fate = self.journal.fates.get(version).copied();
         if act == Act::Touch || (act == Act::Move && fate != Some(Fate::Appended)) {
             return Ok(());
+        }
+        if fate.is_none() && act != Act::Remove && is_open_for_writing(source.path) == Some(true) {
+            self.contended.insert(source.path.to_owned());
         }
         let is_linked =
             self.kept.find(version).map(|(_, kept)| inode_of(&kept) == source.file.inode);
@@ -177,8 +188,13 @@ impl OpenStep {
     pub(super) fn settle(&mut self, paths: impl IntoIterator<Item = PathBuf>) {
         let mut budget = HASHED_AT_ONCE;
         for path in paths {
-            if let Some(record) = self.outcome(path, &mut budget) {
-                self.journal.note(record);
+            let Some(record) = self.outcome(path.clone(), &mut budget) else { continue };
+            self.journal.note(record);
+            // Nothing tells which of two writers changed it.
+            if self.contended.contains(&path)
+                && self.journal.paths.get(&path).is_some_and(PathRecord::is_change)
+            {
+                self.journal.note(Record::Shared(Name(path)));
             }
         }
     }

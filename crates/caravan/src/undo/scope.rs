@@ -15,7 +15,23 @@ const REMADE: [&str; 5] =
     ["__pycache__", "node_modules", ".mypy_cache", ".pytest_cache", ".ruff_cache"];
 
 /// A folder that holds one of these is a cache or a virtual environment.
-pub(super) const MARKS_OF_REMADE: [&str; 2] = ["CACHEDIR.TAG", "pyvenv.cfg"];
+pub(super) const MARKS_OF_REMADE: [&str; 2] = ["CACHEDIR.TAG", VENV_MARK];
+const VENV_MARK: &str = "pyvenv.cfg";
+
+/// What tools put at the top of a virtual environment, besides the marks.
+const VENV_PARTS: [&str; 10] =
+    ["bin", "etc", "include", "lib", "lib64", "man", "share", ".DS_Store", ".gitignore", ".lock"];
+
+/// `python -m venv .` marks a folder that holds the user's own files too.
+pub(super) fn is_venv_among_other_files(dir: &Path) -> bool {
+    let is_part = |name: &OsStr| VENV_PARTS.iter().chain(&MARKS_OF_REMADE).any(|it| name == *it);
+    dir.join(VENV_MARK).exists()
+        && std::fs::read_dir(dir)
+            .into_iter()
+            .flatten()
+            .flatten()
+            .any(|it| !is_part(&it.file_name()))
+}
 
 pub(super) fn is_remade_by_name(name: &OsStr) -> bool {
     REMADE.iter().any(|remade| name == *remade)

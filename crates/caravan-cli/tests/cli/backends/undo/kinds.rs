@@ -1,12 +1,13 @@
 //! Every kind of change, and every kind of place.
 
 use std::os::unix::fs::PermissionsExt;
+use std::process::Stdio;
 
 use serde_json::json;
 
 use super::{Project, turn};
 use crate::sessions::stored;
-use crate::support::steps::{bash, holds};
+use crate::support::steps::{bash, holds, patch, read, write};
 use crate::support::{call, eventually, skip};
 
 pub(super) fn every_way_of_changing_a_file_is_undone(project: Project) {
@@ -92,6 +93,72 @@ pub(super) fn build_folders_are_free_unless_the_run_marked_them(project: Project
     project.caravan(&["undo"]).exits(1).says("no run has changed anything");
     project.round_trip("touch data/CACHEDIR.TAG; rm -r data");
     project.round_trip("mv data web/node_modules; rm -r web/node_modules");
+}
+
+pub(super) fn what_no_build_remakes_is_recorded_in_a_marked_folder(project: Project) {
+    project.sh("mkdir -p study/lib node_modules; touch study/pyvenv.cfg
+        echo old | tee study/results.csv node_modules/patched.js");
+    project.round_trip("rm -r study");
+    project.agent([turn(write("node_modules/patched.js", "new\n"))]);
+    project.undo();
+    assert_eq!(project.sh("cat node_modules/patched.js"), "old\n");
+}
+
+pub(super) fn a_write_through_one_link_is_told_from_other_work_on_the_rest(project: Project) {
+    project.sh("mkdir node_modules; echo old | tee a one; ln one two");
+    project.agent([turn(bash("ln a node_modules/a")), turn(bash("echo new > node_modules/a"))]);
+    project.undo();
+    assert_eq!(project.sh("cat a"), "old\n");
+
+    project.run("mv a node_modules/moved");
+    project.run("echo new > node_modules/moved");
+    project.undo();
+    project.undo();
+    assert_eq!(project.sh("cat a"), "old\n");
+
+    project.agent([
+        turn(bash("touch two")),
+        project.meanwhile("sleep 0.3; echo mine > draft; mv draft two", bash("echo new > one")),
+    ]);
+    project.undo();
+    assert_eq!(project.sh("cat one two"), "old\nmine\n");
+}
+
+pub(super) fn a_file_that_another_writer_had_open_is_not_taken_for_the_runs(project: Project) {
+    project.sh("echo old > db");
+    let script = "exec >> db; echo open; until [ -e opened ]; do sleep 0.05; done; echo theirs";
+    let mut writer = project.shell(script).stdout(Stdio::null()).spawn().unwrap();
+    eventually("the file is open", || project.lab.home.read("db").contains("open"));
+    // A database is opened like this even for a query.
+    project.run("exec 3<> db; touch opened; until grep -q theirs db; do sleep 0.05; done");
+    writer.wait().unwrap();
+    project.caravan(&["undo"]).exits(1).says("db: somebody else");
+    assert_eq!(project.sh("cat db"), "old\nopen\ntheirs\n");
+}
+
+pub(super) fn what_a_hook_does_to_a_written_file_is_undone_with_it(project: Project) {
+    let hook = "cd ../../work; echo called >> audit; sed -i s/new/NEW/ a";
+    let config = format!("[[hooks]]\npoint = 'after_tool'\ncommand = '{hook}'\n");
+    project.lab.write(project.lab.home.state().join("config.toml"), config);
+    project.sh("echo old > a");
+    project.agent([turn(write("a", "new\n")), turn(patch("a", "NEW", "newer"))]);
+    assert_eq!(project.sh("cat a"), "NEWer\n");
+    project.undo();
+    assert_eq!(project.sh("cat a; sort -u audit"), "old\ncalled\n");
+}
+
+pub(super) fn a_resumed_session_overwrites_no_edit_from_its_pause(project: Project) {
+    project.sh("echo one | tee plan.md other");
+    project.agent([turn(read("plan.md"))]);
+    project.sh("sleep 0.05; echo mine >> plan.md");
+    project.plan([
+        turn(write("other", "new\n")),
+        turn(patch("plan.md", "one", "uno")),
+        turn(write("plan.md", "ONE\n")),
+    ]);
+    project.caravan(&["agent", "--continue", "go on"]).success();
+    holds(&project.last_result(), "has changed since you last saw it");
+    assert_eq!(project.sh("cat other plan.md"), "new\nuno\nmine\n");
 }
 
 pub(super) fn a_move_is_undone_whole_or_not_at_all(project: Project) {

@@ -150,6 +150,11 @@ macro_rules! suite {
             kinds::a_store_on_another_file_system_keeps_large_files_beside_them
             kinds::adding_to_a_large_log_copies_nothing
             kinds::build_folders_are_free_unless_the_run_marked_them
+            kinds::what_no_build_remakes_is_recorded_in_a_marked_folder
+            kinds::a_write_through_one_link_is_told_from_other_work_on_the_rest
+            kinds::a_file_that_another_writer_had_open_is_not_taken_for_the_runs
+            kinds::what_a_hook_does_to_a_written_file_is_undone_with_it
+            kinds::a_resumed_session_overwrites_no_edit_from_its_pause
             kinds::a_move_is_undone_whole_or_not_at_all
             kinds::an_edit_during_a_long_command_is_not_taken_for_its_work
             random::the_runs_changes_go_and_the_outsiders_stay
