@@ -35,10 +35,13 @@ pub(crate) async fn run(args: Args, flags: &Flags) -> anyhow::Result<ExitCode> {
     if args.json {
         let layers: Vec<_> =
             parts.iter().map(|(name, tokens)| json!({"name": name, "tokens": tokens})).collect();
-        let messages = request.messages.iter();
-        let messages = messages.map(
-            |message| json!({"role": role(message), "content": message.content, "calls": message.calls}),
-        );
+        let messages = request.messages.iter().map(|message| {
+            let mut shown = json!({"role": role(message), "content": message.content});
+            if !message.calls.is_empty() {
+                shown["calls"] = json!(message.calls);
+            }
+            shown
+        });
         let report = json!({
             "ok": true,
             "provider": model.provider,
