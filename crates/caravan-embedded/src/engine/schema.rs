@@ -19,7 +19,7 @@ use crate::{Error, Result};
 pub(super) struct Schemas(ParserFactory);
 
 /// One reply's place in its schema.
-pub(super) struct SchemaConstraint(Matcher);
+pub(super) struct SchemaConstraint(Box<Matcher>);
 
 struct Vocabulary {
     model: Arc<Model>,
@@ -86,7 +86,7 @@ impl Schemas {
             .0
             .create_parser(TopLevelGrammar::from_json_schema(schema.into()))
             .map_err(schema_error)?;
-        Ok(SchemaConstraint(Matcher::new(Ok(parser))))
+        Ok(SchemaConstraint(Box::new(Matcher::new(Ok(parser)))))
     }
 }
 
