@@ -20,8 +20,10 @@ struct Ollama {
 impl Ollama {
     fn start(program: PathBuf, weights: &Path) -> Self {
         let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string();
+        // Ollama's other wires replace the model's temperature with 1, so it is `top_k` that
+        // makes every answer the same.
         let modelfile = format!(
-            "FROM {}\nPARAMETER num_thread 1\nPARAMETER num_predict 48\nPARAMETER temperature 0",
+            "FROM {}\nPARAMETER num_thread 1\nPARAMETER num_predict 48\nPARAMETER top_k 1",
             weights.display()
         );
         let home = Home::empty().file("Modelfile", modelfile);
