@@ -26,6 +26,7 @@
 pub mod agent;
 mod attributes;
 pub mod chain;
+mod compressed;
 pub mod context;
 #[doc(hidden)]
 pub mod fs;

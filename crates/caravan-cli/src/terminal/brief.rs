@@ -1,5 +1,6 @@
 //! Fits a call, a result or a count on one line of the terminal.
 
+use caravan::message::BadExit;
 use console::{Term, measure_text_width, truncate_str};
 use serde_json::Value;
 
@@ -32,18 +33,17 @@ pub(crate) fn label(call: &str) -> String {
 }
 
 /// The first line of a result, how many follow, and how its command ended if that was badly.
-pub(crate) fn result(start: &str, output: &str, end: &str) -> String {
+pub(crate) fn result(start: &str, output: &str, exit: Option<BadExit>, end: &str) -> String {
+    let status = exit.map(|exit| exit.to_string());
     let mut lines = output.trim().lines();
     let first = lines.next().unwrap_or_default();
-    let is_status =
-        |line: &&str| line.starts_with("[exit status") || line.starts_with("[killed by");
-    let status = lines.clone().next_back().filter(is_status);
-    let more = match lines.count() - usize::from(status.is_some()) {
+    let status = status.filter(|status| status != first);
+    let more = match lines.filter(|line| Some(*line) != status.as_deref()).count() {
         0 => String::new(),
         1 => " (+1 line)".into(),
         more => format!(" (+{more} lines)"),
     };
-    let status = status.map(|status| format!(" {}", cut(status, LABEL_WIDTH))).unwrap_or_default();
+    let status = status.map(|status| format!(" {status}")).unwrap_or_default();
     line(start, first, &format!("{more}{status}{end}"))
 }
 

@@ -175,7 +175,7 @@ impl Progress {
                 }
                 state.running.insert(event.call_id.clone(), call);
             }
-            EventKind::ToolCallEnd { output, failed, duration_s, .. } => {
+            EventKind::ToolCallEnd { output, failed, exit, duration_s, .. } => {
                 state.clear();
                 let call = state.running.remove(&event.call_id);
                 let label = call.filter(|call| state.on_last_line.as_ref() != Some(call));
@@ -187,7 +187,7 @@ impl Progress {
                         "{start}{}{time}",
                         output.lines().collect::<Vec<_>>().join("\n    ")
                     ),
-                    false => brief::result(&start, output, &time),
+                    false => brief::result(&start, output, *exit, &time),
                 };
                 state.line(&if *failed { Style::new().red() } else { dim }, &line);
             }

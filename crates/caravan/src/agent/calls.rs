@@ -97,7 +97,7 @@ impl<'a> Run<'a> {
             admitted.map_err(RunError::Limit)?;
         }
         if let Some(call) = cut {
-            let output = Output::failure(
+            let output = Output::invalid(
                 "Not run: your reply was cut off at the length limit. Work in smaller steps.",
             );
             self.record_result(setup, &call, output, false)?;
@@ -149,7 +149,7 @@ impl<'a> Run<'a> {
         if let Some(name) = self.withheld.iter().find(|withheld| name == Some(withheld.as_str())) {
             self.events.for_call(&call.id).emit(EventKind::PermissionDenied { name: name.clone() });
             let refusal = format!("{}: {name} is not on offer now", ErrorCode::ToolNotSelected);
-            return Ok(Judgement::Invalid(Output::failure(refusal)));
+            return Ok(Judgement::Invalid(Output::refusal(refusal)));
         }
         let dispatcher = &self.agent.dispatcher;
         if setup.aids.contains(&Aid::Checks)
@@ -161,7 +161,7 @@ impl<'a> Run<'a> {
             )
         {
             self.events.log(Level::Info, &objection);
-            return Ok(Judgement::Invalid(Output::failure(objection)));
+            return Ok(Judgement::Invalid(Output::refusal(objection)));
         }
         let mut judgement = dispatcher.judge(&setup.offer, call, &self.scope(setup)).await;
         if let Judgement::Ready(ready) = &mut judgement {
@@ -245,7 +245,7 @@ impl<'a> Run<'a> {
         let Some(command) = self.task.verify.clone() else { return Ok(()) };
         self.before_change().await;
         let output = self.agent.dispatcher.verify(&command, &self.scope(setup)).await;
-        self.unverified = output.failed.then_some(output.text);
+        self.unverified = output.failed().then_some(output.text);
         self.unverified.as_ref().map_or(Ok(()), |text| {
             Err(format!("Not finished: the check `{command}` failed. Fix the cause.\n{text}"))
         })
@@ -258,18 +258,20 @@ impl<'a> Run<'a> {
         output: Output,
         mutates: bool,
     ) -> Result<(), RunError> {
-        let Output { mut text, images, failed, directive } = output;
+        let failed = output.failed();
         let arguments = parse_arguments(&call.arguments)
             .map_or_else(|_| call.arguments.clone(), |value| value.to_string());
-        let times = match directive {
+        let times = match output.directive {
             Some(Directive::Waited) => 1,
-            _ => self
-                .repeats
-                .note((&call.name, arguments, without_saved_file(&text)), mutates && !failed),
+            _ => self.repeats.note(
+                (&call.name, arguments, without_saved_file(&output.text)),
+                mutates && !failed,
+            ),
         };
         if !setup.aids.is_empty() {
-            self.guide.note(call, setup.offer.kind(&call.name), &text, failed, times > 1);
+            self.guide.note(call, setup.offer.kind(&call.name), &output, times > 1);
         }
+        let Output { mut text, images, .. } = output;
         if times >= WARN_AT {
             text += &format!(
                 "\n[You have made this call {times} times with the same result. Do something else, or call finish.]"

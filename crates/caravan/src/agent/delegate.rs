@@ -8,7 +8,7 @@ use tokio::sync::Semaphore;
 
 use super::RunError;
 use super::subagent::{Inheritance, Subagent};
-use crate::message::text;
+use crate::message::{CallStatus, text};
 use crate::tool::{Access, Context, Output, Spec, Tool, ToolError, schema_of};
 
 /// How many subagents work at once.
@@ -110,6 +110,6 @@ impl Tool for Delegate {
             Err(abort) => return Ok(abort),
         };
         let output = Output::text(answers.join("\n\n"));
-        Ok(Output { failed: !failed.contains(&false), ..output })
+        Ok(Output { status: CallStatus::failed_if(!failed.contains(&false)), ..output })
     }
 }

@@ -8,7 +8,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use serde::Serialize;
 
-use super::{Budget, ErrorCode, Message, Usage, filtered};
+use super::{BadExit, Budget, CallStatus, ErrorCode, Message, Usage, filtered};
 
 /// Something that happened, with the ids that place it.
 #[derive(Debug, Clone, Serialize)]
@@ -169,6 +169,11 @@ pub enum EventKind {
         output: String,
         /// Whether it failed or was refused.
         failed: bool,
+        /// How it ended.
+        status: CallStatus,
+        /// How its command ended, if it ran one that ended badly.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        exit: Option<BadExit>,
         /// Seconds that it ran.
         duration_s: f64,
     },
@@ -303,8 +308,14 @@ impl EventKind {
 
     /// The [`ToolCallEnd`](Self::ToolCallEnd) of a call that gave `result`.
     pub fn tool_call_end(name: impl Into<String>, result: &Message, took: Duration) -> Self {
-        let (output, failed) = (result.content.clone(), result.failed);
-        Self::ToolCallEnd { name: name.into(), output, failed, duration_s: took.as_secs_f64() }
+        Self::ToolCallEnd {
+            name: name.into(),
+            output: result.content.clone(),
+            failed: result.failed,
+            status: CallStatus::failed_if(result.failed),
+            exit: None,
+            duration_s: took.as_secs_f64(),
+        }
     }
 
     /// A [`TaskFinished`](Self::TaskFinished).

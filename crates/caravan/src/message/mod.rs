@@ -9,6 +9,7 @@ mod image;
 pub(crate) mod json;
 mod schema;
 mod secrets;
+mod status;
 mod stream;
 pub(crate) mod text;
 
@@ -25,6 +26,7 @@ pub use self::event::{CompactionTrigger, Event, EventKind, Events, Level, Sink, 
 pub use self::image::ImageError;
 pub use self::schema::{Dialect, Schema, SchemaError, Violation};
 pub use self::secrets::Secrets;
+pub use self::status::{BadExit, CallStatus};
 pub use self::stream::{StreamKind, filtered};
 
 /// About the most that a provider charges for one picture.

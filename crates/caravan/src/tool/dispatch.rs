@@ -11,7 +11,7 @@ use super::context::blocking;
 use super::lsp::EditCheck;
 use super::toolset::{Args, Entry};
 use super::{Bench, Context, Directive, Offer, Output, Scope, ToolError, arguments, bounded};
-use crate::message::{ErrorCode, EventKind, Events, Level, ToolCall, text};
+use crate::message::{CallStatus, ErrorCode, EventKind, Events, Level, ToolCall, text};
 use crate::policy::{
     Answer, Approver, Decision, HookError, Hooks, Mode, Operation, PendingCall, Question, Ruling,
     Verdict,
@@ -66,7 +66,7 @@ impl Dispatcher {
             None => {
                 scope.events.emit(EventKind::ToolNotFound { name: name.clone() });
                 let tools = offer.names().join(", ");
-                Err(Output::failure(format!(
+                Err(Output::invalid(format!(
                     "there is no tool named {:?}; the tools are {tools}",
                     text::head(name, 80)
                 )))
@@ -228,24 +228,28 @@ impl Dispatcher {
             }
             Decision::Deny(reason) | Decision::Ask { reason, .. } => {
                 cx.events().emit(EventKind::PermissionDenied { name: call.tool.clone() });
-                (Verdict::Deny, Output::failure(format!("Not run: {reason}")))
+                (Verdict::Deny, Output::refusal(format!("Not run: {reason}")))
             }
         };
-        if !output.failed {
+        if !output.failed() {
             policy.record(&call.operations);
         }
         output.text = self.fit(output.text, &cx.scope).await;
         // A hook that formats what the call wrote must not pass for somebody else, or undo would leave it.
         let (hooks, written) = (self.hooks.current(), written_paths(&call));
-        let guard =
-            cx.guard.clone().filter(|_| !output.failed && !hooks.is_empty() && !written.is_empty());
+        let guard = cx
+            .guard
+            .clone()
+            .filter(|_| !output.failed() && !hooks.is_empty() && !written.is_empty());
         let reopened = match guard {
             Some(guard) => blocking(move || (guard.reopen(&written), guard)).await.ok(),
             None => None,
         };
         let hooked = async {
             for hook in hooks {
+                let silence = output.is_silent.then(|| output.text.clone());
                 hook.after_tool(&call, verdict, &mut output.text).await?;
+                output.is_silent = silence.is_some_and(|text| text == output.text);
                 output.text = self.fit(std::mem::take(&mut output.text), &cx.scope).await;
             }
             Ok::<(), HookError>(())
@@ -354,7 +358,8 @@ fn written_paths(call: &PendingCall) -> Vec<PathBuf> {
 fn add_refusals(output: &mut Output, cx: &Context) {
     if let Some(refusals) = cx.guard.as_ref().and_then(|guard| guard.take_refusals()) {
         output.text = format!("{}\n{refusals}", output.text);
-        output.failed = true;
+        output.status = CallStatus::Refused;
+        output.is_silent = false;
     }
 }
 
@@ -379,7 +384,9 @@ fn report(events: &Events, name: &str, output: &Output, started: Instant) {
     events.emit(EventKind::ToolCallEnd {
         name: name.to_owned(),
         output: output.text.clone(),
-        failed: output.failed,
+        failed: output.failed(),
+        status: output.status,
+        exit: output.exit,
         duration_s: started.elapsed().as_secs_f64(),
     });
 }

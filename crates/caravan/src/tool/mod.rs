@@ -28,12 +28,12 @@ pub(crate) use self::context::{Bench, Scope};
 pub(crate) use self::dispatch::{Dispatcher, Judgement};
 pub use self::function::from_fn;
 pub use self::profile::Profile;
+pub(crate) use self::shell::Shell;
 #[doc(hidden)]
 pub use self::shell::jobs::running as jobs_running;
-pub(crate) use self::shell::{SILENT_SUCCESS, Shell};
 pub(crate) use self::toolset::Offer;
 pub use self::toolset::Toolset;
-use crate::message::Image;
+use crate::message::{BadExit, CallStatus, Image};
 use crate::policy::Operation;
 
 /// Something the model can do. Its schema comes from `Args`, whose doc comments the model reads.
@@ -213,7 +213,11 @@ impl Access {
 pub struct Output {
     pub(crate) text: String,
     pub(crate) images: Vec<Image>,
-    pub(crate) failed: bool,
+    pub(crate) status: CallStatus,
+    /// How its command ended, if it ran one that ended badly.
+    pub(crate) exit: Option<BadExit>,
+    /// Whether the text says no more than that a command succeeded and printed nothing.
+    pub(crate) is_silent: bool,
     pub(crate) directive: Option<Directive>,
 }
 
@@ -247,12 +251,27 @@ impl Output {
         self
     }
 
+    /// See [`CallStatus::Failed`].
     pub(crate) fn failure(text: impl Into<String>) -> Self {
-        Self { failed: true, ..Self::text(text) }
+        Self { status: CallStatus::Failed, ..Self::text(text) }
+    }
+
+    /// See [`CallStatus::Refused`].
+    pub(crate) fn refusal(text: impl Into<String>) -> Self {
+        Self { status: CallStatus::Refused, ..Self::text(text) }
+    }
+
+    /// See [`CallStatus::Invalid`].
+    pub(crate) fn invalid(text: impl Into<String>) -> Self {
+        Self { status: CallStatus::Invalid, ..Self::text(text) }
+    }
+
+    pub(crate) fn failed(&self) -> bool {
+        self.status.is_failure()
     }
 
     pub(crate) fn abort() -> Self {
-        Self::failure("Stopped at the user's request.").directing(Directive::Abort)
+        Self::refusal("Stopped at the user's request.").directing(Directive::Abort)
     }
 
     fn directing(self, directive: Directive) -> Self {

@@ -207,7 +207,7 @@ impl Entry {
     }
 
     pub(super) fn mismatch(&self, problem: &str) -> Output {
-        Output::failure(format!(
+        Output::invalid(format!(
             "SCHEMA_MISMATCH: {problem}. The arguments of {} must fit {}",
             self.spec.name, self.schema
         ))

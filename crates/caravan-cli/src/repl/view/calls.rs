@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use caravan::message::{Event, EventKind};
+use caravan::message::{BadExit, Event, EventKind};
 use console::Style;
 use serde_json::Value;
 
@@ -53,12 +53,13 @@ impl Calls {
             }
             (EventKind::ToolProgress { tail }, Some(at)) => self.running[at].tail.clone_from(tail),
             (EventKind::FileEdited { diff, .. }, Some(at)) => self.running[at].diff.push_str(diff),
-            (EventKind::ToolCallEnd { output, failed, duration_s, .. }, Some(at)) => {
+            (EventKind::ToolCallEnd { output, failed, exit, duration_s, .. }, Some(at)) => {
                 let (call, look) = (
                     self.running.remove(at),
                     if *failed { Style::new().red() } else { Style::new().dim() },
                 );
-                let mut rows = call.rows(output, &look, &format!(" [{duration_s:.1}s]"), verbose);
+                let mut rows =
+                    call.rows(output, *exit, &look, &format!(" [{duration_s:.1}s]"), verbose);
                 rows.extend(self.workers.drain(..).map(|worker| worker.row(live::width())));
                 return rows;
             }
@@ -152,7 +153,14 @@ impl Call {
         if verbose { format!("{start}{args})") } else { brief::line(&start, &args, ")") }
     }
 
-    fn rows(&self, output: &str, look: &Style, time: &str, verbose: bool) -> Vec<String> {
+    fn rows(
+        &self,
+        output: &str,
+        exit: Option<BadExit>,
+        look: &Style,
+        time: &str,
+        verbose: bool,
+    ) -> Vec<String> {
         let result = match output.lines().next() {
             _ if verbose => format!(
                 "  ⎿ {}{time}",
@@ -161,7 +169,7 @@ impl Call {
             Some(first) if !self.diff.is_empty() => {
                 brief::line("  ⎿ ", first.trim_end_matches(':'), time)
             }
-            _ => brief::result("  ⎿ ", output, time),
+            _ => brief::result("  ⎿ ", output, exit, time),
         };
         let mut rows = vec![self.heading(verbose), look.apply_to(result).to_string()];
         // Past the two names and the first position.

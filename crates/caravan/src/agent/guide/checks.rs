@@ -7,13 +7,13 @@ use super::answer::stray_number;
 use super::effects::Change;
 use super::opening::GAP;
 use super::{Guide, Tools};
-use crate::message::{Message, Role, ToolCall, text};
+use crate::message::{BadExit, Message, Role, ToolCall, text};
 use crate::tool::{Kind, parse_arguments};
 
 /// A command that changes more files than this is not editing by hand.
 const MAX_CHECKED: usize = 2;
 /// The status with which a check says that the file is broken, and not that it could not tell.
-const BROKEN: &str = "[exit status 2]";
+const BROKEN: BadExit = BadExit::Code(2);
 
 /// Isolated, so that it imports nothing from the workspace. It runs none of the file.
 const PYTHON: &str = "import ast, json, sys
@@ -35,7 +35,7 @@ pub(super) async fn syntax(changes: &[Change], tools: &Tools<'_>) -> Option<Stri
         let name = format!("./{}", change.path.to_str()?);
         let command = shlex::try_join(checker.iter().copied().chain([name.as_str()])).ok()?;
         let output = tools.dispatcher.check(&command, &tools.scope).await;
-        if output.text.ends_with(BROKEN) {
+        if output.exit == Some(BROKEN) {
             let reason = text::clip(output.text.lines().next()?, 200);
             return Some(format!("{} has a syntax error: {reason}", change.path.display()));
         }

@@ -1,5 +1,7 @@
 //! What can be told from the words of a shell command.
 
+use crate::message::BadExit;
+
 /// Holds a command's output until the command has read its input.
 const SPARE: &str = ".caravan-output";
 
@@ -21,8 +23,8 @@ pub(super) fn in_place(command: &str) -> Option<String> {
     })
 }
 
-/// Whether `result` is a finding, though its status is that of a failure: two files differ.
-pub(super) fn is_finding(command: &str, result: &str) -> bool {
+/// Whether `exit` is a finding, and no failure: two files differ.
+pub(super) fn is_finding(command: &str, exit: Option<BadExit>) -> bool {
     let compares = matches!(command.split_whitespace().next(), Some("diff" | "cmp"));
-    compares && !command.contains(['|', '&', ';', '\n']) && result.ends_with("[exit status 1]")
+    compares && !command.contains(['|', '&', ';', '\n']) && exit == Some(BadExit::Code(1))
 }

@@ -23,8 +23,8 @@ use self::effects::{Change, Fingerprint};
 use self::opening::{MAX_FILES, Shown};
 pub(super) use self::tools::Tools;
 use crate::context::wording;
-use crate::message::ToolCall;
-use crate::tool::{Kind, Output, SILENT_SUCCESS, parse_arguments};
+use crate::message::{CallStatus, ToolCall};
+use crate::tool::{Kind, Output, parse_arguments};
 
 /// Help for a [small](crate::model::Size::Small) model. Other models get none of it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -118,20 +118,14 @@ impl Guide {
         self.stumbles += 1;
     }
 
-    pub(super) fn note(
-        &mut self,
-        call: &ToolCall,
-        kind: Kind,
-        result: &str,
-        failed: bool,
-        is_repeat: bool,
-    ) {
+    pub(super) fn note(&mut self, call: &ToolCall, kind: Kind, output: &Output, is_repeat: bool) {
         let argument = |name: &str| {
             parse_arguments(&call.arguments).ok()?.get(name)?.as_str().map(str::to_owned)
         };
         let is_finding = kind == Kind::RunsCommand
-            && argument("command").is_some_and(|command| commands::is_finding(&command, result));
-        let failed = failed && !is_finding;
+            && argument("command")
+                .is_some_and(|command| commands::is_finding(&command, output.exit));
+        let failed = output.failed() && !is_finding;
         // After a change, an edit that fails is most often the same one again.
         self.has_failed_edit |= failed && kind == Kind::EditsFile && !self.may_have_changed;
         // A test that passes in silence is a fine last step, but only after some work.
@@ -139,7 +133,7 @@ impl Guide {
         self.stumbles = if is_fruitless || is_repeat { self.stumbles + 1 } else { 0 };
         self.steps.push(Step {
             tool: call.name.clone(),
-            result: result.to_owned(),
+            result: output.text.clone(),
             is_fruitless,
             is_repeat,
         });
@@ -147,7 +141,7 @@ impl Guide {
             self.steps.remove(0);
         }
         if kind == Kind::ReadsFile
-            && let Some(file) = argument("path").and_then(|path| Shown::parse(&path, result))
+            && let Some(file) = argument("path").and_then(|path| Shown::parse(&path, &output.text))
         {
             self.shown.retain(|earlier| earlier.path != file.path);
             self.shown.push(Shown { is_seen_whole: file.is_complete, ..file });
@@ -195,7 +189,7 @@ impl Guide {
         let Some(changes) = changes else { return self.shown.clear() };
         self.edited_scripts
             .extend(changes.iter().filter_map(Change::edited_script).map(str::to_owned));
-        if aids.contains(&Aid::Effects) && output.text == SILENT_SUCCESS {
+        if aids.contains(&Aid::Effects) && output.is_silent {
             self.was_idle = changes.is_empty();
             output.text = effects::describe(&changes);
         }
@@ -203,14 +197,15 @@ impl Guide {
             && let Some(problem) = checks::syntax(&changes, tools).await
         {
             output.text = format!("{}\n{problem}", output.text);
-            (output.failed, self.has_failed_edit) = (true, true);
+            output.status = CallStatus::Failed;
+            self.has_failed_edit = true;
         }
         let root = tools.root();
         let is_stale = |file: &mut Shown| changes.iter().any(|it| it.is_of(root, &file.path));
         self.lost.extend(self.shown.extract_if(.., is_stale).map(|file| file.path));
         self.lost.retain(|path| !root.join(path).exists());
         // The next call will be about what this one wrote: to mend it, or to answer from it.
-        let will_look = output.failed || wording::wants_telling(task);
+        let will_look = output.failed() || wording::wants_telling(task);
         if aids.contains(&Aid::Effects) && will_look && changes.len() <= MAX_FILES {
             for path in changes.iter().filter_map(Change::written) {
                 let Some(file) = Shown::read(path, tools).await else { continue };

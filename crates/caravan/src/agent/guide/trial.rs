@@ -7,7 +7,7 @@ use serde_json::json;
 use super::opening::{MAX_FILES, Shown};
 use super::{Guide, Tools};
 use crate::context::wording;
-use crate::message::text;
+use crate::message::{BadExit, text};
 
 /// What takes longer is a job, and no check.
 const TIMEOUT_MS: u64 = 20_000;
@@ -18,8 +18,9 @@ impl Guide {
     pub(super) async fn trial(&mut self, task: &str, tools: &Tools<'_>) -> Option<String> {
         let command = command(task, tools.root()).filter(|_| !self.edited_scripts.is_empty())?;
         let arguments = json!({"command": command, "timeout_ms": TIMEOUT_MS});
-        let output = tools.call("bash", arguments, tools.scope.output_tokens).await?.text;
-        let (printed, _) = output.rsplit_once("[exit status ")?;
+        let output = tools.call("bash", arguments, tools.scope.output_tokens).await?;
+        let exit = output.exit.filter(|exit| matches!(exit, BadExit::Code(_)))?;
+        let printed = output.text.trim_end_matches(&exit.to_string());
         // The next edit is offered the text as it is now.
         for path in self.edited_scripts.iter().take(MAX_FILES) {
             self.shown.retain(|file| file.path != *path);

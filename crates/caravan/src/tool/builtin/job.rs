@@ -10,7 +10,7 @@ use serde::Deserialize;
 use tokio::time::{sleep, timeout};
 
 use super::bash::{self, Permissions};
-use crate::message::text;
+use crate::message::{CallStatus, text};
 use crate::policy::{Operation, Route};
 use crate::tool::context::blocking;
 use crate::tool::shell::jobs::{self, Job};
@@ -195,5 +195,5 @@ fn report(job: &Job, lines: usize, cx: &Context) -> Output {
     let status = job.status();
     let tail = job.tail(lines, cx.scope.output_tokens * 3 / 4, cx.secrets());
     let text = format!("Job {}: {status}. The end of {}:\n{tail}", job.id, job.log().display());
-    Output { failed: status.is_failure(), ..Output::text(text) }
+    Output { status: CallStatus::failed_if(status.is_failure()), ..Output::text(text) }
 }

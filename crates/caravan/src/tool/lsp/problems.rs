@@ -118,7 +118,10 @@ impl EditCheck {
 
     /// Adds to the call's result. The edit stands, whatever the server says or fails to say.
     pub(in crate::tool) async fn finish(self, output: &mut Output, cx: &Context) {
-        for (path, before) in self.0.into_iter().filter(|_| !output.failed) {
+        if output.failed() {
+            return;
+        }
+        for (path, before) in self.0 {
             let new = match before {
                 Ok(before) => Problems::of(&path, cx).await.map(|now| now.since(before)),
                 failed => failed,

@@ -5,7 +5,7 @@ use base64::engine::general_purpose::STANDARD;
 use rmcp::model::CallToolResult;
 use serde_json::Value;
 
-use crate::message::Image;
+use crate::message::{CallStatus, Image};
 use crate::tool::Output;
 
 const MAX_IMAGES: usize = 4;
@@ -30,5 +30,9 @@ pub(super) fn output(result: &CallToolResult) -> Output {
         let data = result.structured_content.as_ref();
         lines.push(data.map_or_else(|| "[no content]".into(), Value::to_string));
     }
-    Output { images, failed: result.is_error == Some(true), ..Output::text(lines.join("\n")) }
+    Output {
+        images,
+        status: CallStatus::failed_if(result.is_error == Some(true)),
+        ..Output::text(lines.join("\n"))
+    }
 }

@@ -25,13 +25,13 @@ pub(super) use self::wait::Timeouts;
 use super::capture::Capture;
 use super::context::blocking;
 use super::{Context, Output, ToolError};
-use crate::message::ErrorCode;
+use crate::message::{BadExit, CallStatus, ErrorCode};
 use crate::policy::{Route, Workspace};
 use crate::sandbox::{Process, Sandbox};
 use crate::undo::{Lifetime, Recording};
 
 /// The result of a command that worked and printed nothing.
-pub(crate) const SILENT_SUCCESS: &str = "[succeeded with no output]";
+const SILENT_SUCCESS: &str = "[succeeded with no output]";
 /// Room for the lines that follow a command's output.
 const NOTE_TOKENS: usize = 200;
 
@@ -219,8 +219,9 @@ async fn shown(capture: Capture, cx: &Context) -> Result<String, ToolError> {
 
 fn exited(status: ExitStatus, text: String, moved: Option<String>, cx: &Context) -> Output {
     if status.success() {
+        let is_silent = text.trim().is_empty() && moved.is_none();
         let text = if text.trim().is_empty() { SILENT_SUCCESS } else { &text };
-        return result(text, [moved], false);
+        return Output { is_silent, ..result(text, [moved], false) };
     }
     let policy = &cx.bench.policy;
     let sandbox = policy.sandbox().filter(|_| cx.route == Route::Sandbox);
@@ -230,13 +231,14 @@ fn exited(status: ExitStatus, text: String, moved: Option<String>, cx: &Context)
             "[{denial} To ask the user, call again with sandbox_permissions \"require_escalated\".]"
         ))
     });
-    result(&text, [denial, moved, wait::describe_failure(status)], true)
+    let exit = BadExit::of(status);
+    Output { exit, ..result(&text, [denial, moved, exit.map(|exit| exit.to_string())], true) }
 }
 
 fn result(text: &str, notes: impl IntoIterator<Item = Option<String>>, failed: bool) -> Output {
     let text = Some(text.trim_end_matches('\n').to_owned()).filter(|text| !text.is_empty());
     let lines: Vec<_> = text.into_iter().chain(notes.into_iter().flatten()).collect();
-    Output { failed, ..Output::text(lines.join("\n")) }
+    Output { status: CallStatus::failed_if(failed), ..Output::text(lines.join("\n")) }
 }
 
 /// Runs the user's check in a fresh shell at the root of the workspace, for as long as it takes.

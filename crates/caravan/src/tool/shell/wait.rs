@@ -1,7 +1,6 @@
 //! Collects a command's output until the command, or our patience, ends.
 
 use std::io;
-use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::time::Duration;
 
@@ -56,12 +55,4 @@ pub(super) async fn wait(
         waiting = waiting.saturating_sub(read as u64);
     }
     Ok(Ending::Exited(status))
-}
-
-pub(super) fn describe_failure(status: ExitStatus) -> Option<String> {
-    match (status.code(), status.signal()) {
-        (Some(0), _) => None,
-        (Some(code), _) => Some(format!("[exit status {code}]")),
-        (None, signal) => Some(format!("[killed by signal {}]", signal?)),
-    }
 }
