@@ -3,6 +3,7 @@
 //! Only what is the task's own doing becomes a result. A fault of the provider, the disk or the
 //! settings would meet every other task too, so it stops the batch and leaves the task to resume.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::process::Stdio;
 use std::sync::Arc;
@@ -15,6 +16,7 @@ use caravan::model::{ModelError, ModelErrorKind, Structured};
 use caravan::policy::Mode;
 use caravan::sandbox::{Exec, Process};
 use caravan::session::{RunState, Session, SessionError};
+use caravan::undo::Store;
 use tokio::io::AsyncReadExt;
 
 use super::folder::{Folder, Record};
@@ -27,6 +29,8 @@ use crate::settings::{EMBEDDED, Settings, Source};
 /// How often a task is taken up again when the provider fails it but answers others.
 const MAX_GOES: u32 = 4;
 const MAX_ATTACHED: u64 = 8_000_000;
+/// How many changed paths a result names.
+const MAX_CHANGED: usize = 1000;
 const BUSY_POLL: Duration = Duration::from_secs(1);
 /// For a process that died between the end of the session and the result.
 const ANSWER_AGAIN: &str =
@@ -122,7 +126,10 @@ impl Crew<'_> {
                 }
             }
         };
+        let changed = self.changed_paths(task, session).await;
         let record = Record {
+            changed_count: changed.as_ref().map(BTreeSet::len),
+            changed: changed.map(|paths| paths.into_iter().take(MAX_CHANGED).collect()),
             digest: task.digest.clone(),
             provider: self.plan.provider.clone(),
             model: task.model.clone().or_else(|| self.plan.model.clone()),
@@ -159,14 +166,9 @@ impl Crew<'_> {
         }
         let settings = self.confined(settings, task, &out);
         let mut plugins = host::plugins::start(&settings, events)?;
-        let undo = (self.plan.terms.write && settings.undo).then(|| {
-            let mut in_batch = settings.clone();
-            in_batch.state_dir = self.folder.path().to_owned();
-            Arc::new(host::undo::store(&in_batch))
-        });
         let agent = host::agent::builder(&settings, model, &mut plugins, None, events)?
             .limits(self.plan.terms.limits())
-            .undo(undo)
+            .undo(self.undo_store(&settings).map(Arc::new))
             .build();
         let ready = async {
             host::plugins::ready(&plugins, &settings, events).await;
@@ -181,6 +183,25 @@ impl Crew<'_> {
         };
         plugins.runtime().shutdown().await;
         result
+    }
+
+    fn undo_store(&self, settings: &Settings) -> Option<Store> {
+        (self.plan.terms.write && settings.undo).then(|| {
+            let mut in_batch = settings.clone();
+            in_batch.state_dir = self.folder.path().to_owned();
+            host::undo::store(&in_batch)
+        })
+    }
+
+    /// The paths that all the runs of a task have changed, if undo has recorded them.
+    async fn changed_paths(&self, task: &Task, session: &Session) -> Option<BTreeSet<String>> {
+        let (_, settings) = self.models.get(task.model.as_deref()).ok()?;
+        let store = self.undo_store(&self.confined(settings, task, &self.folder.out(task)))?;
+        let session = session.id().to_owned();
+        let steps = tokio::task::spawn_blocking(move || store.steps_of(&session)).await;
+        let steps = steps.ok()?.ok()?;
+        let paths = steps.iter().flat_map(|step| step.changes.paths());
+        Some(paths.map(|path| path.to_string_lossy().into_owned()).collect())
     }
 
     fn confined(&self, mut settings: Settings, task: &Task, out: &Path) -> Settings {

@@ -41,6 +41,9 @@ pub(super) struct Record {
     pub(super) usage: Option<Usage>,
     pub(super) cost: Option<f64>,
     pub(super) seconds: f64,
+    /// The first of the paths that it changed, and how many there are. Unknown if undo was off.
+    pub(super) changed: Option<Vec<String>>,
+    pub(super) changed_count: Option<usize>,
 }
 
 pub(super) enum Standing {

@@ -58,8 +58,9 @@ fn row(task: &Task, plan: &Plan, folder: &Folder) -> anyhow::Result<Value> {
     };
     let (provider, seconds) =
         record.as_ref().map(|done| (done.provider.clone(), done.seconds)).unzip();
-    let Record { ok, result, error, code, model, turns, usage, cost, .. } =
-        record.unwrap_or_default();
+    let Record {
+        ok, result, error, code, model, turns, usage, cost, changed, changed_count, ..
+    } = record.unwrap_or_default();
     let values = task.values.iter().map(|value| json!(value));
     let input: Map<_, _> = plan.wording.columns.iter().cloned().zip(values).collect();
     let out = Some(folder.out(task)).filter(|out| out.exists());
@@ -67,6 +68,7 @@ fn row(task: &Task, plan: &Plan, folder: &Folder) -> anyhow::Result<Value> {
         "id": task.id, "status": status, "ok": ok, "input": input, "result": result,
         "error": error, "code": code, "provider": provider, "model": model, "turns": turns,
         "usage": usage, "cost": cost, "seconds": seconds,
+        "changed": changed, "changed_count": changed_count,
         "dir": task.dir, "out": out.map(|out| out.to_string_lossy().into_owned()),
     }))
 }

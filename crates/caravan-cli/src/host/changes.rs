@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use caravan::undo::{Change, ChangeKind, Changes, Obstacle, Patch, Report, State, Step, quoted};
+use caravan::undo::{Change, ChangeKind, Changes, Patch, Report, State, Step, quoted};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
@@ -102,7 +102,7 @@ pub(crate) fn trouble(report: &Report, limit: usize) -> Vec<String> {
         let left = report.left.iter().map(|(path, why)| format!("{}: {why}", quoted(path)));
         trouble.push(list("Left as it is:", left.collect(), limit));
     }
-    if can_be_forced(report) {
+    if report.can_be_forced() {
         trouble.push("--force overwrites what others changed, and keeps their version.".into());
     }
     if report.step.state == State::Blocked {
@@ -110,6 +110,8 @@ pub(crate) fn trouble(report: &Report, limit: usize) -> Vec<String> {
             "The next try is at this run again; if it gets no further, the one after moves on."
                 .into(),
         );
+    } else if report.step.state != State::Partial && report.can_be_forced() {
+        trouble.push("Without --force, the next try moves on to another run.".into());
     }
     if !report.discarded.is_empty() {
         let discarded = report.discarded.iter().map(|path| quoted(path));
@@ -120,11 +122,6 @@ pub(crate) fn trouble(report: &Report, limit: usize) -> Vec<String> {
         ));
     }
     trouble
-}
-
-pub(crate) fn can_be_forced(report: &Report) -> bool {
-    matches!(report.step.state, State::Blocked | State::Partial)
-        && report.left.iter().any(|(_, why)| matches!(why, Obstacle::ChangedByOthers))
 }
 
 fn list(heading: &str, lines: Vec<String>, limit: usize) -> String {

@@ -41,6 +41,7 @@ pub(crate) fn surroundings(settings: &Settings, events: &Events) -> Surroundings
     let mut around =
         Surroundings::new(settings.workspace.clone(), workspace::env(settings), events);
     around.secrets = settings.secrets.clone();
+    around.is_watched = settings.undo && settings.undo_watch;
     around
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::Context;
 use caravan::session::workspace_key;
-use caravan::undo::{self, Conflicts, Options, Report, Store, UndoError};
+use caravan::undo::{self, Conflicts, Options, Report, State, Store, UndoError};
 
 use super::session::{days, is_time_to_prune};
 use crate::settings::Settings;
@@ -65,16 +65,25 @@ pub(crate) fn restore(
     conflicts: Conflicts,
 ) -> anyhow::Result<Report> {
     let (store, paths) = (store(settings), resolve(paths, settings)?);
-    let report = match target {
-        Target::Back(back) => {
-            store.step(back).and_then(|it| store.undo(it.number, &paths, conflicts))
-        }
-        Target::Step(number) => store.undo(number, &paths, conflicts),
-        Target::Redo => {
-            store.last_undone().and_then(|number| store.redo(number, &paths, conflicts))
-        }
-    };
+    let report = number(&store, target, conflicts).and_then(|number| match target {
+        Target::Redo => store.redo(number, &paths, conflicts),
+        Target::Back(_) | Target::Step(_) => store.undo(number, &paths, conflicts),
+    });
     report.map_err(|error| explain(error, settings))
+}
+
+/// Force is meant for the step whose paths were just left, even if a plain try would move on.
+fn number(store: &Store, target: Target, conflicts: Conflicts) -> Result<u64, UndoError> {
+    let passed_over = match (target, conflicts) {
+        (Target::Back(1), Conflicts::Overwrite) => store.passed_over(State::Undone)?,
+        (Target::Redo, Conflicts::Overwrite) => store.passed_over(State::Applied)?,
+        _ => None,
+    };
+    match (passed_over, target) {
+        (Some(number), _) | (None, Target::Step(number)) => Ok(number),
+        (None, Target::Back(back)) => store.step(back).map(|step| step.number),
+        (None, Target::Redo) => store.last_undone(),
+    }
 }
 
 /// Paths as `diff` prints them, from the workspace. A symlink at the end is meant itself.

@@ -134,7 +134,7 @@ impl Cockpit {
         });
         let report = report.await?.map_err(Refusal::bad)?;
         let trouble = changes::trouble(&report, changes::NAMED);
-        if changes::can_be_forced(&report) {
+        if report.can_be_forced() {
             return Err(Refusal::new(
                 StatusCode::PRECONDITION_FAILED,
                 anyhow::anyhow!(trouble.join("\n")),

@@ -184,6 +184,24 @@ fn a_file_edited_since_is_overwritten_only_by_force_and_even_then_not_lost() {
 }
 
 #[test]
+fn force_goes_to_the_run_whose_paths_were_just_left_however_often_it_was_tried() {
+    let project = Project::new("echo old | tee a b");
+    project.run("echo first > a");
+    project.run("echo second > b");
+    project.sh("echo mine > b");
+    project.caravan(&["undo"]).exits(1);
+    project.caravan(&["undo"]).exits(1).says("--force").says("moves on to another run");
+    project.caravan(&["undo", "--force"]).success();
+    assert_eq!(project.sh("cat a b"), "first\nold\n");
+
+    project.sh("echo again > b");
+    project.caravan(&["redo"]).exits(1);
+    project.caravan(&["redo"]).exits(1);
+    project.caravan(&["redo", "--force"]).success();
+    assert_eq!(project.sh("cat a b"), "first\nmine\n");
+}
+
+#[test]
 fn a_run_that_cannot_be_undone_further_does_not_hide_the_one_before() {
     let project = Project::new("echo old | tee a b");
     project.run("echo first > a");

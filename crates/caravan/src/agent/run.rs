@@ -148,15 +148,13 @@ impl<'a> Run<'a> {
         let (workspace, mode) =
             (self.agent.policy().workspace(), self.agent.policy().mode().to_string());
         self.session.mend()?;
-        if let Some(left) = self.session.take_time_left() {
-            self.agent.dispatcher.bench.seen_by_model.resume(left);
-        }
         let earlier_mode = self.session.epoch().map(|epoch| epoch.mode.clone());
         let is_same_shell = self.agent.goes_on_with(self.session);
         let is_resumed = !is_same_shell && !self.session.messages().is_empty();
         setup.enter(self.session, mode.clone())?;
         self.session.append(Entry::State(RunState::Running))?;
         if is_resumed {
+            self.agent.dispatcher.bench.seen_by_model.resume(self.session.began());
             self.guide.has_data();
             let mut note = format!(
                 "The session resumes on {}. The shell is new: earlier exports and cd are gone.",

@@ -15,6 +15,8 @@ pub struct History {
     messages: Vec<Arc<Message>>,
     /// When each message was written, in Unix seconds.
     pub(super) times: Vec<f64>,
+    /// When the first entry was written. A compaction leaves that unknown.
+    pub(super) began: Option<f64>,
     epoch: Option<Epoch>,
     /// The calls that have started and have no result.
     started: Vec<String>,
@@ -57,7 +59,11 @@ impl History {
 
     pub(super) fn apply(&mut self, record: Record) {
         (self.last_id, self.events, self.state) = (Some(record.id), record.seq, record.state);
+        if record.parent.is_none() {
+            self.began = Some(record.ts);
+        }
         if let Some(Carried { epoch, started }) = record.carried {
+            self.began = None;
             (self.epoch, self.started) = (epoch, started);
         }
         match record.entry {

@@ -29,7 +29,7 @@ mod store;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 #[doc(hidden)]
 pub use self::checkpoint::{Checkpoint, CheckpointConfig};
@@ -51,8 +51,6 @@ pub struct Session {
     id: String,
     history: History,
     disk: Disk,
-    /// When its log was last written before it was resumed.
-    left: Option<SystemTime>,
 }
 
 #[derive(Debug)]
@@ -69,28 +67,22 @@ enum Disk {
 impl Session {
     /// A session that keeps nothing on disk.
     pub fn ephemeral() -> Self {
-        Self { id: store::fresh_id(), history: History::default(), disk: Disk::Never, left: None }
+        Self { id: store::fresh_id(), history: History::default(), disk: Disk::Never }
     }
 
     fn unsaved(id: String, dir: PathBuf) -> Self {
-        Self {
-            id,
-            history: History::default(),
-            disk: Disk::NotYet { dir, lines: Vec::new() },
-            left: None,
-        }
+        Self { id, history: History::default(), disk: Disk::NotYet { dir, lines: Vec::new() } }
     }
 
     fn resumed(id: String, dir: &Path) -> Result<Self, SessionError> {
-        let latest = log::segments(dir).ok().and_then(|mut segments| segments.pop());
-        let left = latest.and_then(|segment| segment.metadata().ok()?.modified().ok());
         let (log, history) = Log::open(dir)?;
-        Ok(Self { id, history, disk: Disk::Open(log), left })
+        Ok(Self { id, history, disk: Disk::Open(log) })
     }
 
-    /// When a resumed session was left. Only its first run is told.
-    pub(crate) fn take_time_left(&mut self) -> Option<SystemTime> {
-        self.left.take()
+    /// A time before anything in it happened.
+    pub(crate) fn began(&self) -> SystemTime {
+        let since = self.history.began.and_then(|ts| Duration::try_from_secs_f64(ts).ok());
+        since.and_then(|since| UNIX_EPOCH.checked_add(since)).unwrap_or(UNIX_EPOCH)
     }
 
     /// The name by which a [`Store`] finds it again.

@@ -19,14 +19,16 @@ pub(super) fn stamp(found: std::io::Result<Metadata>) -> Stamp {
 #[derive(Debug, Default)]
 pub(crate) struct Seen {
     stamps: Mutex<HashMap<PathBuf, Stamp>>,
-    /// When a resumed session was left, and when it was taken up again.
-    pause: Mutex<Option<(SystemTime, SystemTime)>>,
+    /// When a resumed session began, and when it was taken up again.
+    unknown: Mutex<Option<(SystemTime, SystemTime)>>,
 }
 
 impl Seen {
-    /// What an earlier process looked at is not known, so any file written since `left` is stale.
-    pub(crate) fn resume(&self, left: SystemTime) {
-        *self.pause.lock() = Some((left, SystemTime::now()));
+    /// What the model looked at earlier in the session, and when, is not known. So any file that was
+    /// written since the session `began` is stale until it is read.
+    pub(crate) fn resume(&self, began: SystemTime) {
+        self.stamps.lock().clear();
+        *self.unknown.lock() = Some((began, SystemTime::now()));
     }
 
     pub(super) fn note(&self, path: &Path, stamp: Stamp) {
@@ -39,12 +41,12 @@ impl Seen {
 
     /// Whether it was looked at, and has been different since. It blocks.
     pub(super) fn is_stale(&self, path: &Path, now: Stamp) -> bool {
-        let is_from_pause = |(left, resumed)| {
+        let is_written_in = |(began, resumed)| {
             let written = path.symlink_metadata().and_then(|found| found.modified());
-            written.is_ok_and(|written| left < written && written < resumed)
+            written.is_ok_and(|written| began < written && written < resumed)
         };
-        let pause = *self.pause.lock();
-        if pause.is_some_and(is_from_pause) {
+        let unknown = *self.unknown.lock();
+        if unknown.is_some_and(is_written_in) {
             self.note_first(path, None);
         }
         self.stamps.lock().get(path).is_some_and(|then| *then != now)

@@ -103,6 +103,13 @@ impl Guard {
 }
 
 impl Recording {
+    /// Notes what the command, which has returned, has changed.
+    pub(crate) fn finish(self) {
+        if let Means::Watched(watcher) = &self.0 {
+            watcher.await_settling();
+        }
+    }
+
     /// Whether the command may go on as a job. It may have to ask.
     pub(crate) fn may_become_job(&self) -> bool {
         match &self.0 {
@@ -129,7 +136,7 @@ impl Drop for Recording {
     }
 }
 
-fn needs_privileges(script: &str) -> bool {
+pub(super) fn needs_privileges(script: &str) -> bool {
     let commands = script.split(['\n', ';', '&', '|', '(', '`']);
     let is_prefix = |word: &&str| {
         word.contains('=')

@@ -7,8 +7,8 @@ use std::path::PathBuf;
 
 use bytesize::ByteSize;
 
-use super::guard::{Guard, Refused};
-use super::image::{Image, Name};
+use super::guard::{Guard, Refused, TOO_LONG};
+use super::image::{Image, Name, is_too_long};
 use super::journal::{PathRecord, Record};
 use super::recorder::Reach;
 use super::saving::{Act, OpenStep, Unsettled, is_unchanged};
@@ -62,6 +62,9 @@ impl Guard {
                 "commands cannot be watched here, and the writable folders are too large to copy \
                  for undo ({too_much})"
             ))?;
+        }
+        if paths.extract_if(.., |(path, _)| is_too_long(path)).count() > 0 {
+            self.permit(format!("the workspace cannot be copied for undo ({TOO_LONG})"))?;
         }
         paths.sort_by_key(|(_, size)| *size);
         // What somebody else has removed since the last command must not pass for this one's work.

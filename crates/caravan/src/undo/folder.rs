@@ -147,7 +147,14 @@ impl StepFolder {
         // The file system's own clock is too coarse to tell which of two steps was undone last.
         self.date_state(SystemTime::now());
         let _ = fs::remove_file(self.path.join("bytes"));
+        let _ = fs::remove_file(self.passed_over_mark());
         fs::rename(marker, self.path.join(state.marker()))
+    }
+
+    /// The file whose presence says that an undo or redo moved on from the step, and left paths that
+    /// force would overcome.
+    pub(super) fn passed_over_mark(&self) -> PathBuf {
+        self.path.join("passed-over")
     }
 
     pub(super) fn claim(&self) -> io::Result<Claim> {

@@ -4,10 +4,12 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 
+use super::image::is_too_long;
 use super::recorder::{Reach, Recorder};
 use super::saving::{Act, Unsettled};
 use super::scope::{Scope, is_kept_nearby};
@@ -15,6 +17,9 @@ use super::{Store, quoted};
 
 /// How many refusals of one call are explained.
 const MAX_REASONS: usize = 5;
+pub(super) const TOO_LONG: &str = "its paths are longer than the system's limit";
+/// The name under which changes at such paths are reported.
+const TOO_DEEP: &str = "…";
 
 /// What becomes of a change that cannot be saved.
 #[derive(Debug, Clone)]
@@ -44,9 +49,22 @@ pub(crate) struct Guard {
     pub(super) scope: Scope,
     pub(super) consent: Mutex<Consent>,
     pub(super) refusals: Mutex<Vec<String>>,
+    /// Whether a watched command has changed a path that is recorded.
+    pub(super) has_recorded: AtomicBool,
 }
 
 impl Guard {
+    pub(super) fn with_consent(&self, consent: Consent) -> Self {
+        Self {
+            store: self.store.clone(),
+            recorder: self.recorder.clone(),
+            scope: self.scope.clone(),
+            consent: Mutex::new(consent),
+            refusals: Mutex::default(),
+            has_recorded: false.into(),
+        }
+    }
+
     /// Makes a change of our own to a resolved path, and to its folders if they are missing.
     pub(crate) fn change<T>(
         &self,
@@ -90,11 +108,30 @@ impl Guard {
         if is_kept_nearby(path) {
             return Err(self.refuse(format!("{} holds what undo keeps", self.shown(path))));
         }
+        if is_too_long(path) {
+            return self.before_too_long(path);
+        }
         let Err(error) = self.recorder.before(path, act, reach, &self.scope, own) else {
             return Ok(());
         };
         self.permit(format!("{} cannot be saved for undo ({error})", self.shown(path)))?;
         self.recorder.give_up(path, &error.to_string());
+        Ok(())
+    }
+
+    /// Nothing can be saved at such a path. That loses nothing in a folder that the run made, which
+    /// is where `configure` scripts try how long a path may be.
+    fn before_too_long(&self, path: &Path) -> Result<(), Refused> {
+        // This leaves room for the name that stands for what is lost.
+        let mut folders = path.ancestors().filter(|it| !is_too_long(&it.join(TOO_DEEP)));
+        let Some(folder) = folders.next() else { return Ok(()) };
+        if self.recorder.is_recorded(folder, &self.scope) && !self.recorder.has_made(folder) {
+            self.permit(format!(
+                "what is in {} cannot be saved for undo ({TOO_LONG})",
+                self.shown(folder)
+            ))?;
+            self.recorder.lose_unseen(&folder.join(TOO_DEEP), TOO_LONG);
+        }
         Ok(())
     }
 
@@ -107,16 +144,17 @@ impl Guard {
         own: &mut Unsettled,
     ) -> Result<(), Refused> {
         let device = |path: &Path| path.parent()?.metadata().ok().map(|found| found.dev());
-        if from.symlink_metadata().is_err() || device(from) != device(to) {
+        let is_out_of_reach = is_too_long(from) || is_too_long(to);
+        if !is_out_of_reach && (from.symlink_metadata().is_err() || device(from) != device(to)) {
             return Ok(());
         }
         let [leaves, arrives] = [from, to].map(|path| self.recorder.is_recorded(path, &self.scope));
         // Undo would otherwise remove the only copy of something that was brought in.
         let is_brought_in = arrives && !self.scope.is_ignored(from) && !self.scope.is_secret(from);
         let reach = |is_recorded| if is_recorded { Reach::Anywhere } else { Reach::Roots };
-        let act = if arrives { Act::Move } else { Act::Remove };
         let mut pending = vec![(from.to_owned(), to.to_owned())];
         while let Some((from, to)) = pending.pop() {
+            let act = if arrives && !is_too_long(&to) { Act::Move } else { Act::Remove };
             self.before(&from, act, reach(leaves || is_brought_in), own)?;
             self.before(&to, displaced, reach(arrives), own)?;
             if (leaves || arrives) && from.symlink_metadata().is_ok_and(|found| found.is_dir()) {

@@ -206,6 +206,11 @@ pub(super) fn set_mode(path: &Path, mode: u32) -> io::Result<()> {
     fs::set_permissions(path, fs::Permissions::from_mode(mode & 0o7777))
 }
 
+/// Whether no system call takes `path` whole. A program still gets there one folder at a time.
+pub(super) fn is_too_long(path: &Path) -> bool {
+    path.as_os_str().len() >= libc::PATH_MAX as usize
+}
+
 pub(super) fn is_absence(error: &io::Error) -> bool {
     matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory)
         || matches!(Errno::from_io_error(error), Some(Errno::LOOP | Errno::NAMETOOLONG))

@@ -49,6 +49,7 @@ mod recorder;
 mod restore;
 mod saving;
 mod scope;
+mod service;
 mod steps;
 mod version1;
 #[cfg_attr(
@@ -80,6 +81,7 @@ pub use self::plan::Obstacle;
 use self::recorder::{Assignment, Recorder};
 pub(crate) use self::saving::Act;
 use self::scope::{Scope, names};
+pub(crate) use self::service::Service;
 pub use self::steps::{Conflicts, Report, Step};
 use self::watch::Watcher;
 pub use self::watch::record_job;
@@ -223,7 +225,14 @@ impl Store {
         let mut progress = self.progress.lock();
         let recorder = progress.recorder.get_or_insert_with(|| self.recorder("", "", None)).clone();
         let (consent, refusals) = (Mutex::new(consent), Mutex::default());
-        Guard { store: Some(self.clone()), recorder, scope, consent, refusals }
+        Guard {
+            store: Some(self.clone()),
+            recorder,
+            scope,
+            consent,
+            refusals,
+            has_recorded: false.into(),
+        }
     }
 
     fn recorder(&self, run: &str, session: &str, step: Option<u64>) -> Arc<Recorder> {

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::folder::{self, Claim, State, StepFolder};
-use super::image::{Image, Name, time_of};
+use super::image::{FileImage, Image, Name, time_of};
 use super::journal::Record;
 use super::kept::Source;
 use super::saving::{self, Act, OpenStep, RemadeFolders, Unsettled};
@@ -93,6 +93,27 @@ impl Recorder {
     pub(super) fn give_up(&self, path: &Path, reason: &str) {
         let now = Image::at(path).unwrap_or(Image::Absent);
         let _ = self.with_step(|step| step.give_up(path, &now, reason));
+    }
+
+    /// Whether there was nothing at `path` before the step.
+    pub(super) fn has_made(&self, path: &Path) -> bool {
+        let state = self.state.lock();
+        let known = state.step.as_ref().and_then(|(step, _)| step.journal.paths.get(path));
+        known.is_some_and(|known| known.old == Image::Absent)
+    }
+
+    /// Notes that files which we cannot look at are lost, as one removed file named `label`.
+    pub(super) fn lose_unseen(&self, label: &Path, reason: &str) {
+        let _ = self.with_step(|step| {
+            if step.journal.paths.contains_key(label) {
+                return;
+            }
+            let path = || Name(label.to_owned());
+            let image = Image::File(FileImage { version: "unseen".into(), ..FileImage::default() });
+            step.journal.note(Record::Old { path: path(), image, is_shared: false });
+            step.journal.note(Record::New { path: path(), image: Image::Absent, old_hash: None });
+            step.journal.note(Record::Unsaved { path: path(), reason: reason.into() });
+        });
     }
 
     pub(super) fn settle(&self, paths: Vec<PathBuf>) {

@@ -60,6 +60,13 @@ pub struct Report {
     pub discarded: Vec<PathBuf>,
 }
 
+impl Report {
+    /// Whether [`Conflicts::Overwrite`] would get further.
+    pub fn can_be_forced(&self) -> bool {
+        self.left.iter().any(|(_, why)| matches!(why, Obstacle::ChangedByOthers))
+    }
+}
+
 impl Store {
     /// Locks the store and brings it up to date. `None` stands for a lock that cannot be had.
     fn enter(&self) -> Result<(Option<File>, Vec<StepFolder>), UndoError> {
@@ -124,6 +131,26 @@ impl Store {
             .ok_or(UndoError::NothingToRedo)
     }
 
+    /// The step that the latest undo (if `state` is [`State::Undone`]) or redo gave up on because of
+    /// other people's changes, if nothing has happened since. [`Conflicts::Overwrite`] still finishes it.
+    pub fn passed_over(&self, state: State) -> Result<Option<u64>, UndoError> {
+        let (_lock, folders) = self.enter()?;
+        let latest = folders.iter().max_by_key(|folder| folder.state().map(|(_, since)| since));
+        let latest = latest.filter(|it| it.is(state) && it.passed_over_mark().exists());
+        Ok(latest.map(|folder| folder.number))
+    }
+
+    /// The steps in which the session with this id changed something, latest first.
+    pub fn steps_of(&self, session: &str) -> Result<Vec<Step>, UndoError> {
+        let (_lock, folders) = self.enter()?;
+        let mut steps = Vec::new();
+        for folder in &folders {
+            let is_its = |open: &OpenStep| open.journal.runs.iter().any(|(_, of, _)| of == session);
+            steps.extend(self.read(folder)?.filter(|(_, open)| is_its(open)).map(|(step, _)| step));
+        }
+        Ok(steps)
+    }
+
     /// Takes back what the step `number` did at or below these resolved paths, or all of it if
     /// there are none. Doing so again finishes an undo that was interrupted.
     pub fn undo(
@@ -165,8 +192,9 @@ impl Store {
             Direction::Undo => (State::Undone, UndoError::Gone),
             Direction::Redo => (State::Applied, UndoError::NothingToRedo),
         };
-        let (mut step, mut open) =
-            self.read(&folder)?.filter(|(step, _)| step.state != goal).ok_or(error)?;
+        let is_unfinished = conflicts == Conflicts::Overwrite && folder.passed_over_mark().exists();
+        let found = self.read(&folder)?.filter(|(step, _)| step.state != goal || is_unfinished);
+        let (mut step, mut open) = found.ok_or(error)?;
         if let Some(path) =
             paths.iter().find(|it| step.changes.within(&[it.to_path_buf()]).is_empty())
         {
@@ -218,7 +246,11 @@ impl Store {
         let discarded = discarded.into_iter().map(|change| change.path().to_owned()).collect();
         step.bytes = open.kept.bytes();
         folder.set_state(step.state).map_err(UndoError::store(&folder.path))?;
-        Ok(Report { step, restored, left, discarded })
+        let report = Report { step, restored, left, discarded };
+        if report.step.state == goal && conflicts == Conflicts::Leave && report.can_be_forced() {
+            let _ = File::create(folder.passed_over_mark());
+        }
+        Ok(report)
     }
 
     /// How the contents of one of the paths of `step` changed.

@@ -22,6 +22,14 @@ impl Watcher {
         Err(ErrorKind::Unsupported.into())
     }
 
+    pub(super) fn stop(&self) {
+        match *self {}
+    }
+
+    pub(super) fn await_settling(&self) {
+        match *self {}
+    }
+
     pub(super) fn has_successor(&self) -> bool {
         match *self {}
     }
@@ -35,6 +43,19 @@ impl Watcher {
     }
 
     pub(super) fn hand_over(&self, _: Option<&Path>) -> io::Result<()> {
+        match *self {}
+    }
+}
+
+#[derive(Debug)]
+pub(crate) enum OnDemand {}
+
+impl OnDemand {
+    pub(crate) fn attach(_: &mut Command) -> io::Result<Self> {
+        Err(ErrorKind::Unsupported.into())
+    }
+
+    pub(super) fn watch(&self, _: Arc<Guard>) -> io::Result<Watcher> {
         match *self {}
     }
 }

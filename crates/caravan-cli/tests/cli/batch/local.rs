@@ -117,6 +117,7 @@ fn writers_whose_directories_overlap_take_turns_and_can_be_undone() {
     batch(&home, &["--write", "--jobs", "4"]).success();
     assert_eq!(home.read("a/b/log"), "in\nout\n".repeat(3));
     assert_eq!(home.read("c/log"), "before\nin\nout\n");
+    assert_eq!(column(&home, "changed"), json!([["log"], ["b/log"], ["log"], ["log"]]));
     home.caravan(&["undo", "-C", "c", "--set", &format!("state_dir={OUT}")]).success();
     assert_eq!(home.read("c/log"), "before\n");
 }

@@ -13,6 +13,7 @@ use tokio::time::timeout;
 use super::{Error, Server, Surroundings};
 use crate::message::{Level, text};
 use crate::sandbox::{Exec, Process};
+use crate::undo::Service;
 
 /// How long each step of ending a server may take.
 const PATIENCE: Duration = Duration::from_secs(1);
@@ -24,6 +25,7 @@ const TAIL_BYTES: usize = 600;
 pub(super) struct Child {
     /// `None` once it has been ended.
     process: Option<Process>,
+    pub(super) service: Arc<Service>,
     /// The end of its standard error.
     tail: Arc<Mutex<String>>,
     /// A set, since that ends its task when it is dropped.
@@ -44,16 +46,22 @@ impl Child {
         let env = around.env.iter().cloned().chain(own).collect();
         let mut launch = Exec::new(program, &server.args, dir, env).on_host();
         launch.command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-        let mut process = Process::spawn(launch).map_err(|error| {
+        let unstarted = |error| {
             let hint = if program.contains(' ') { "; arguments belong in `args`" } else { "" };
             Error(format!("cannot run {program}: {error}{hint}"))
-        })?;
+        };
+        let service =
+            Service::prepare(&mut launch.command, around.is_watched).map_err(unstarted)?;
+        let mut process = Process::spawn(launch).map_err(unstarted)?;
         let (Some(stdin), Some(stdout), Some(stderr)) = process.take_pipes() else {
             return Err(Error(format!("cannot open pipes to {program}")));
         };
         let (tail, mut reader) = (Arc::new(Mutex::new(String::new())), JoinSet::new());
         reader.spawn(drain(stderr, tail.clone(), server.name.clone(), around.clone()));
-        Ok((Self { process: Some(process), tail, reader }, (stdout, stdin)))
+        Ok((
+            Self { process: Some(process), service: Arc::new(service), tail, reader },
+            (stdout, stdin),
+        ))
     }
 
     /// Waits for the server itself, whatever it has left running. `None` if that cannot be done.

@@ -59,7 +59,8 @@ impl Connection {
             };
             // We know when a list is stale, and a cached page would hide that.
             service.peer().set_response_cache_config(ClientCacheConfig::disabled()).await;
-            let peer = Peer::new(service.peer().clone(), server, around, changes);
+            let mut peer = Peer::new(service.peer().clone(), server, around, changes);
+            peer.recorded = child.as_ref().map(|child| child.service.clone());
             let tools = peer.list().await?;
             Ok::<_, String>((service, peer, tools))
         };

@@ -40,12 +40,15 @@ pub struct Surroundings {
     pub secrets: Secrets,
     /// Takes its standard error and its log notices.
     pub events: Events,
+    /// Whether undo [watches](crate::undo::Method::Watch) a server, which then cannot gain
+    /// privileges. Otherwise it copies the writable folders before a call that may change them.
+    pub is_watched: bool,
 }
 
 impl Surroundings {
     /// In `dir`, with exactly `env`.
     pub fn new(dir: PathBuf, env: Vec<(OsString, OsString)>, events: &Events) -> Self {
-        Self { dir, env, secrets: Secrets::default(), events: events.clone() }
+        Self { dir, env, secrets: Secrets::default(), events: events.clone(), is_watched: false }
     }
 
     /// Words of a server's, fit to be shown and recorded.

@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::convert::Infallible;
 use std::error::Error as StdError;
+use std::sync::Arc;
 use std::time::Duration;
 
 use rmcp::model::{
@@ -16,6 +17,7 @@ use tokio::time::{sleep, timeout};
 
 use super::{Error, Listed, Server, Surroundings, tools};
 use crate::message::Level;
+use crate::undo::Service;
 
 /// A list that goes on past this many tools, or as many pages, is cut.
 const MAX_TOOLS: usize = 2000;
@@ -44,6 +46,8 @@ pub(super) struct Peer {
     pub(super) server: Server,
     around: Surroundings,
     changes: Changes,
+    /// How undo records a server that we have started.
+    pub(super) recorded: Option<Arc<Service>>,
     /// Why the server went away, once it has.
     pub(super) ending: watch::Sender<Option<Error>>,
 }
@@ -56,7 +60,7 @@ impl Peer {
         changes: Changes,
     ) -> Self {
         let (server, around) = (server.clone(), around.clone());
-        Self { peer, server, around, changes, ending: watch::Sender::default() }
+        Self { peer, server, around, changes, recorded: None, ending: watch::Sender::default() }
     }
 
     pub(super) fn protocol(&self) -> String {

@@ -9,6 +9,7 @@ use serde_json::Value;
 use super::peer::Peer;
 use super::{Server, names, result, schema};
 use crate::message::text;
+use crate::tool::context::blocking;
 use crate::tool::{Access, Context, Output, Spec, Tool, ToolError, Toolset};
 
 const MAX_DESCRIPTION: usize = 4000;
@@ -76,10 +77,19 @@ impl Tool for Remote {
         if self.listed.is_read_only { Access::none() } else { Access::external(&self.listed.name) }
     }
 
-    async fn run(&self, arguments: JsonObject, _: &Context) -> Result<Output, ToolError> {
-        let result = self.peer.call(&self.listed.own_name, arguments).await.map_err(|trouble| {
+    async fn run(&self, arguments: JsonObject, cx: &Context) -> Result<Output, ToolError> {
+        let failed = |trouble: String| {
             ToolError(format!("the MCP server {} failed: {trouble}", self.peer.server.name))
-        })?;
+        };
+        let service = self.peer.recorded.clone().filter(|_| !self.listed.is_read_only);
+        let recording = match service.zip(cx.guard.clone()) {
+            Some((service, guard)) => Some(blocking(move || service.record(&guard)).await?),
+            None => None,
+        };
+        let recording = recording.transpose().map_err(|error| failed(error.to_string()))?;
+        let result = self.peer.call(&self.listed.own_name, arguments).await;
+        blocking(move || drop(recording)).await?;
+        let result = result.map_err(failed)?;
         Ok(result::output(&result))
     }
 }

@@ -187,7 +187,7 @@ impl Shell {
     ) -> Result<Option<String>, ToolError> {
         let Running { process, mut output, script, recording } = running;
         let left = blocking(move || {
-            drop(recording);
+            recording.into_iter().for_each(Recording::finish);
             script.left_behind().map(|left| (left.saved, left.cwd.canonicalize().ok()))
         });
         let (saved, cwd) = left.await?.unzip();

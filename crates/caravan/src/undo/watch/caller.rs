@@ -5,8 +5,11 @@
 use std::ffi::OsString;
 use std::fs;
 use std::io::{self, ErrorKind};
+use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Component, Path, PathBuf};
+
+use rustix::fs::{Mode, OFlags};
 
 use crate::fs::MAX_LINKS;
 
@@ -56,7 +59,11 @@ impl Caller {
     pub(super) fn file(self, descriptor: i32) -> io::Result<PathBuf> {
         let link =
             if descriptor == libc::AT_FDCWD { "cwd".into() } else { format!("fd/{descriptor}") };
-        let path = fs::read_link(self.proc().join(link))?;
+        let link = self.proc().join(link);
+        let path = match fs::read_link(&link) {
+            Err(error) if error.kind() == ErrorKind::InvalidFilename => overlong_folder(&link),
+            path => path,
+        }?;
         // A pipe or a socket has a name such as `pipe:[7]`.
         if path.is_absolute() { Ok(path) } else { Err(ErrorKind::NotFound.into()) }
     }
@@ -123,6 +130,20 @@ impl Caller {
                 .and_then(|it| it.parse().ok())
                 .is_none_or(|it: i64| it == number),
             Err(_) => self.proc().exists(),
+        }
+    }
+}
+
+/// Stands for the folder that `link` leads to, whose path is too long for the kernel to give: a path
+/// that is too long as well, and starts with as much of the real one as can be had.
+fn overlong_folder(link: &Path) -> io::Result<PathBuf> {
+    let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
+    let mut folder = rustix::fs::open(link, flags, Mode::empty())?;
+    loop {
+        folder = rustix::fs::openat(&folder, "..", flags, Mode::empty())?;
+        match fs::read_link(format!("/proc/self/fd/{}", folder.as_raw_fd())) {
+            Err(error) if error.kind() == ErrorKind::InvalidFilename => {}
+            known => return Ok(known?.join("?".repeat(libc::PATH_MAX as usize))),
         }
     }
 }

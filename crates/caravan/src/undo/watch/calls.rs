@@ -8,6 +8,7 @@ use libc::{AT_FDCWD, O_APPEND, O_CREAT, O_EXCL, O_RDWR, O_TRUNC, O_WRONLY, c_lon
 use super::caller::{Caller, Last};
 use super::listener::{Notification, When};
 use crate::undo::Act;
+use crate::undo::image::is_too_long;
 
 const WRITING: i32 = O_WRONLY | O_RDWR | O_CREAT | O_TRUNC;
 
@@ -198,6 +199,7 @@ fn open(caller: Caller, (dir, path): (i32, PathBuf), flags: i32) -> io::Result<I
     let last = if is_exclusive || has(libc::O_NOFOLLOW) { Last::Itself } else { Last::Followed };
     let path = caller.resolve(dir, &path, last)?;
     let act = match path.symlink_metadata() {
+        Err(_) if is_too_long(&path) && !is_exclusive => Act::Rewrite,
         Err(_) if has(O_CREAT) => Act::Touch,
         Ok(found) if found.is_file() && !is_exclusive => {
             match flags & (O_WRONLY | O_RDWR | O_TRUNC) {
@@ -213,7 +215,7 @@ fn open(caller: Caller, (dir, path): (i32, PathBuf), flags: i32) -> io::Result<I
 }
 
 fn if_present(path: PathBuf, act: Act) -> Intent {
-    if exists(&path) { Intent::Change(path, act) } else { Intent::Nothing }
+    if exists(&path) || is_too_long(&path) { Intent::Change(path, act) } else { Intent::Nothing }
 }
 
 fn exists(path: &Path) -> bool {

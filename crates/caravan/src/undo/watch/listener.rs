@@ -48,6 +48,7 @@ pub(super) struct Notification {
     pub(super) args: [u64; 6],
 }
 
+#[derive(Debug)]
 pub(super) struct Listener(pub(super) OwnedFd);
 
 /// Where the listener arrives once the command has started.
@@ -162,6 +163,10 @@ impl Delivery {
 }
 
 impl Listener {
+    pub(super) fn try_clone(&self) -> io::Result<Self> {
+        self.0.try_clone().map(Self)
+    }
+
     /// Call it when the listener is readable. `None` if the call was interrupted meanwhile.
     pub(super) fn receive(&self) -> Option<Notification> {
         // SAFETY: all zeros is a valid `seccomp_notif`, and what the kernel asks for.

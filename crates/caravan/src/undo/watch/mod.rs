@@ -6,14 +6,16 @@
 mod caller;
 mod calls;
 mod listener;
+mod on_demand;
 mod serve;
 
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{self, PipeWriter, Read, Write};
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::Path;
 use std::process::{Command, Stdio};
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, LazyLock, mpsc};
 use std::time::Duration;
 
@@ -22,6 +24,7 @@ use serde::{Deserialize, Serialize};
 
 use self::caller::Caller;
 use self::listener::Listener;
+pub(super) use self::on_demand::OnDemand;
 use self::serve::Server;
 use super::Method;
 use super::guard::{Consent, Guard};
@@ -84,15 +87,31 @@ impl Watcher {
         successor: &[OsString],
     ) -> io::Result<Self> {
         let delivery = listener::attach(command, &calls::watched())?;
+        Self::spawn(guard, successor, move |server, stopped| {
+            server.run(delivery.receive()?, Some(stopped), || {})
+        })
+    }
+
+    /// Has a thread `serve` until the descriptor that it is given becomes readable.
+    fn spawn(
+        guard: Arc<Guard>,
+        successor: &[OsString],
+        serve: impl FnOnce(Server, BorrowedFd) -> Option<Listener> + Send + 'static,
+    ) -> io::Result<Self> {
         let ((stopped, stop), (end, ended)) = (io::pipe()?, mpsc::channel());
         let served = guard.clone();
         std::thread::Builder::new().name("undo".into()).spawn(move || {
-            let server = Server::new(&served, Unsettled::new());
-            let in_use =
-                delivery.receive().and_then(|it| server.run(it, Some(stopped.as_fd()), || {}));
+            let in_use = serve(Server::new(&served, Unsettled::new()), stopped.as_fd());
             let _ = end.send(in_use.map(|listener| listener.0));
         })?;
         Ok(Self { guard, successor: successor.to_vec(), thread: Mutex::new(Some((stop, ended))) })
+    }
+
+    /// Asks the thread to stop, and does not wait for it.
+    pub(super) fn stop(&self) {
+        if let Some((stop, _)) = &mut *self.thread.lock() {
+            let _ = stop.write_all(&[0]);
+        }
     }
 
     pub(super) fn has_successor(&self) -> bool {
@@ -110,6 +129,14 @@ impl Watcher {
             !matches!(ended.recv_timeout(time), Err(mpsc::RecvTimeoutError::Timeout))
         });
         thread.is_none()
+    }
+
+    /// Waits until what a command that has returned left in its files is noted, so that nobody
+    /// else's next change passes for its work.
+    pub(super) fn await_settling(&self) {
+        if self.guard.has_recorded.load(Ordering::Acquire) {
+            self.ends_within(DYING);
+        }
     }
 
     /// Ends the watch with the run. A daemon that has escaped its command must still be able to write.
@@ -160,6 +187,7 @@ pub fn record_job(handover: &str) -> io::Result<()> {
         scope,
         consent: Mutex::new(if may_lose { Consent::Given } else { Consent::Withheld }),
         refusals: Mutex::default(),
+        has_recorded: false.into(),
     };
     let unsettled = guard.recorder.with_step(|step| step.journal.unsettled()).unwrap_or_default();
     let _ = io::stdout().write_all(b"\n");

@@ -6,6 +6,7 @@ use std::io;
 use std::os::fd::BorrowedFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -113,6 +114,7 @@ impl<'a> Server<'a> {
             }
         };
         if !self.unsettled.is_empty() {
+            guard.has_recorded.store(true, Ordering::Release);
             self.under_way.insert(call.thread, (call.number, trees));
         }
         Ok(Reply::Continue)

@@ -8,7 +8,7 @@ use serde_json::json;
 use super::{Project, turn};
 use crate::sessions::stored;
 use crate::support::steps::{bash, holds, patch, read, write};
-use crate::support::{call, eventually, skip};
+use crate::support::{call, eventually, finish, skip};
 
 pub(super) fn every_way_of_changing_a_file_is_undone(project: Project) {
     project.lab.write("change.c", include_str!("change.c"));
@@ -118,7 +118,7 @@ pub(super) fn a_write_through_one_link_is_told_from_other_work_on_the_rest(proje
 
     project.agent([
         turn(bash("touch two")),
-        project.meanwhile("sleep 0.3; echo mine > draft; mv draft two", bash("echo new > one")),
+        project.meanwhile("echo mine > draft; mv draft two", bash("echo new > one")),
     ]);
     project.undo();
     assert_eq!(project.sh("cat one two"), "old\nmine\n");
@@ -159,6 +159,39 @@ pub(super) fn a_resumed_session_overwrites_no_edit_from_its_pause(project: Proje
     project.caravan(&["agent", "--continue", "go on"]).success();
     holds(&project.last_result(), "has changed since you last saw it");
     assert_eq!(project.sh("cat other plan.md"), "new\nuno\nmine\n");
+}
+
+pub(super) fn a_resumed_session_overwrites_no_edit_from_before_its_pause(project: Project) {
+    project.sh("echo one > plan.md");
+    let edit = "sleep 0.05; echo mine >> plan.md; sleep 0.05";
+    project.agent([turn(read("plan.md")), project.meanwhile(edit, finish("done"))]);
+    project.plan([turn(write("plan.md", "ONE\n"))]);
+    project.caravan(&["agent", "--continue", "go on"]).success();
+    assert_eq!(project.sh("cat plan.md"), "one\nmine\n");
+
+    project.plan([turn(read("plan.md")), turn(write("plan.md", "ONE\nmine\n"))]);
+    project.caravan(&["agent", "--continue", "go on"]).success();
+    assert_eq!(project.sh("cat plan.md"), "ONE\nmine\n");
+}
+
+pub(super) fn a_path_past_the_systems_limit_is_not_lost_unasked(project: Project) {
+    let descend = |top: &str, last: &str| {
+        let name = "d".repeat(200);
+        format!(
+            "(mkdir -p {top}; cd {top}; for i in $(seq 25); do mkdir -p {name}; cd -P {name}; done; {last})"
+        )
+    };
+    project.sh(&descend("old", "echo precious > f"));
+    for script in [&descend("old", "echo new > f"), "rm -rf old", "mv old new"] {
+        project.agent([turn(bash(script))]);
+        holds(&project.last_result(), "longer than the system's limit");
+        assert_eq!(project.sh(&descend("old", "cat f")), "precious\n");
+    }
+    project.run(&format!("{}; rm -r own", descend("own", "echo test > f")));
+
+    project.plan([turn(bash("rm -rf old"))]);
+    project.caravan(&["agent", "--permissions=auto", "go"]).success().says("cannot put back");
+    project.caravan(&["undo"]).exits(1).says("longer than the system's limit");
 }
 
 pub(super) fn a_move_is_undone_whole_or_not_at_all(project: Project) {

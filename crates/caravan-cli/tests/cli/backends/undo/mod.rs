@@ -3,6 +3,7 @@
 mod kinds;
 mod losses;
 mod random;
+mod servers;
 
 use std::collections::VecDeque;
 use std::process::{Child, Command, Stdio};
@@ -155,8 +156,12 @@ macro_rules! suite {
             kinds::a_file_that_another_writer_had_open_is_not_taken_for_the_runs
             kinds::what_a_hook_does_to_a_written_file_is_undone_with_it
             kinds::a_resumed_session_overwrites_no_edit_from_its_pause
+            kinds::a_resumed_session_overwrites_no_edit_from_before_its_pause
+            kinds::a_path_past_the_systems_limit_is_not_lost_unasked
+            servers::what_an_mcp_server_changes_in_a_call_is_undone
             kinds::a_move_is_undone_whole_or_not_at_all
             kinds::an_edit_during_a_long_command_is_not_taken_for_its_work
+            random::a_file_that_both_changed_keeps_the_outsiders_work
             random::the_runs_changes_go_and_the_outsiders_stay
         ]);
     };
@@ -176,5 +181,8 @@ suite! {
     bwrap: Backend::Bwrap, watched;
     podman: Backend::Podman, [kinds::unwatched_commands_are_undone_from_a_copy_or_refused];
     apptainer: Backend::Apptainer, [kinds::unwatched_commands_are_undone_from_a_copy_or_refused];
-    unwatched: Backend::Landlock(NEWEST), [kinds::unwatched_commands_are_undone_from_a_copy_or_refused];
+    unwatched: Backend::Landlock(NEWEST), [
+        kinds::unwatched_commands_are_undone_from_a_copy_or_refused
+        servers::what_an_unwatched_mcp_server_changes_is_undone_from_a_copy
+    ];
 }

@@ -49,10 +49,14 @@ fn part(project: &Project, owner: &str) -> Tree {
     tree
 }
 
-pub(super) fn the_runs_changes_go_and_the_outsiders_stay(project: Project) {
+fn seeds() -> std::ops::Range<u64> {
     let seeds = std::env::var("UNDO_SEEDS").unwrap_or_else(|_| "0..8".into());
     let (first, end) = seeds.split_once("..").unwrap();
-    for seed in first.parse().unwrap()..end.parse().unwrap() {
+    first.parse().unwrap()..end.parse().unwrap()
+}
+
+pub(super) fn the_runs_changes_go_and_the_outsiders_stay(project: Project) {
+    for seed in seeds() {
         let random = &mut Rng::with_seed(seed);
         project.sh("rm -rf ./* ~/.caravan/snapshots; mkdir shared");
         project.sh(&operations(random, "r", 40));
@@ -90,5 +94,40 @@ pub(super) fn the_runs_changes_go_and_the_outsiders_stay(project: Project) {
         assert_eq!(part(&project, "r"), before, "{context}");
         assert_eq!(part(&project, "o"), outsiders, "{context}");
         assert_eq!(part(&project, ".caravan-undo"), Tree::new(), "{context}");
+    }
+}
+
+pub(super) fn a_file_that_both_changed_keeps_the_outsiders_work(project: Project) {
+    for seed in seeds() {
+        let random = &mut Rng::with_seed(seed);
+        project.sh("rm -rf ./* ~/.caravan/snapshots; for f in a b c d e f; do echo old > $f; done");
+        let mut edits = |line: &str| {
+            let edit = |_| match (random.char('a'..='f'), random.u8(..3)) {
+                (file, 0) => format!("echo {line} >> {file}"),
+                (file, 1) => format!("sed -i '$a {line}' {file}"),
+                (file, _) => format!("(cat {file}; echo {line}) > draft; mv draft {file}"),
+            };
+            (0..2).map(edit).collect::<Vec<_>>().join("; ")
+        };
+        project.agent([
+            turn(bash(&edits("run"))),
+            project.meanwhile(&edits("theirs"), bash(&edits("run"))),
+            project.meanwhile(&edits("theirs"), finish("done")),
+        ]);
+        let files = ["a", "b", "c", "d", "e", "f"];
+        let before = files.map(|file| project.lab.home.read(file));
+        let undone = project.caravan(&["undo"]);
+        let mut has_left = false;
+        for (file, before) in files.into_iter().zip(before) {
+            let context = format!("seed {seed}, {file} was {before:?}: {undone:?}");
+            let is_named = undone.stderr.contains(&format!(" {file}: somebody else"));
+            let theirs: String = before.split_inclusive('\n').filter(|it| *it != "run\n").collect();
+            // Their work can be told from the run's only if it all came first.
+            assert_eq!(is_named, !before.starts_with(&theirs), "{context}");
+            let wanted = if is_named { before } else { theirs };
+            assert_eq!(project.lab.home.read(file), wanted, "{context}");
+            has_left |= is_named;
+        }
+        undone.exits(has_left.into());
     }
 }
