@@ -10,9 +10,11 @@ use std::time::Duration;
 use anyhow::Context;
 use caravan::sandbox::{Confinement, Exec, Process, Sandbox};
 use caravan::undo::Method;
+use futures_util::future::{FusedFuture, FutureExt};
 use tokio::io::AsyncReadExt;
 use tokio::process::ChildStderr;
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::signal::unix::SignalKind;
+use tokio::sync::mpsc;
 
 use crate::failure::Failure;
 use crate::host;
@@ -22,7 +24,7 @@ use crate::terminal::{errln, outln};
 /// How much of the command's stderr is kept, to tell a denial from another failure.
 const TAIL: usize = 64 * 1024;
 
-/// How long a daemon that left the command's process group may keep stderr open.
+/// How long a process that could not be ended may keep stderr open.
 const LAST_WORDS: Duration = Duration::from_millis(200);
 
 #[derive(clap::Args)]
@@ -47,24 +49,18 @@ pub(crate) async fn run(args: Args, flags: &Flags) -> anyhow::Result<ExitCode> {
     };
 
     let exec = Exec::new(program, args, &confinement.workspace, workspace.env());
-    let mut interrupt = signal(SignalKind::interrupt())?;
-    let mut terminate = signal(SignalKind::terminate())?;
-    let mut hangup = signal(SignalKind::hangup())?;
-    let ended_by = |kind: SignalKind| shell_code(ExitStatus::from_raw(kind.as_raw_value()));
-    let code = tokio::select! {
-        code = run_confined(&*sandbox, &exec, &confinement) => code?,
-        _ = interrupt.recv() => ended_by(SignalKind::interrupt()),
-        _ = terminate.recv() => ended_by(SignalKind::terminate()),
-        _ = hangup.recv() => ended_by(SignalKind::hangup()),
-    };
+    let (signalled, mut signals) = mpsc::unbounded_channel();
+    host::signals::listen(move |kind| _ = signalled.send(kind))?;
+    let code = run_confined(&*sandbox, &exec, &confinement, &mut signals).await?;
     Ok(ExitCode::from(code as u8))
 }
 
-/// Dropping the future ends the command and all it started.
+/// All that the command started has ended when this returns.
 async fn run_confined(
     sandbox: &dyn Sandbox,
     exec: &Exec,
     confinement: &Confinement,
+    signals: &mut mpsc::UnboundedReceiver<SignalKind>,
 ) -> anyhow::Result<i32> {
     let mut launch = sandbox.confine(exec, confinement).context("cannot confine the command")?;
     launch.command.stderr(Stdio::piped());
@@ -77,12 +73,25 @@ async fn run_confined(
     };
     let mut stderr = process.take_pipes().2.context("the command has no stderr")?;
     let mut tail = Vec::new();
-    let status = tokio::select! {
-        status = process.wait() => status?,
-        () = relay(&mut stderr, &mut tail) => process.wait().await?,
+    let status = {
+        let mut relayed = std::pin::pin!(relay(&mut stderr, &mut tail).fuse());
+        let mut ended = std::pin::pin!(async {
+            let status = tokio::select! {
+                status = process.wait() => status,
+                Some(kind) = signals.recv() => Ok(ExitStatus::from_raw(kind.as_raw_value())),
+            };
+            process.end().await;
+            status
+        });
+        let status = tokio::select! {
+            status = &mut ended => status,
+            () = &mut relayed => ended.await,
+        };
+        if !relayed.is_terminated() {
+            let _ = tokio::time::timeout(LAST_WORDS, relayed).await;
+        }
+        status?
     };
-    drop(process);
-    let _ = tokio::time::timeout(LAST_WORDS, relay(&mut stderr, &mut tail)).await;
 
     let code = shell_code(status);
     if let Some(hint) = sandbox.explain(code, &String::from_utf8_lossy(&tail), confinement) {

@@ -1,6 +1,6 @@
 //! Turns the signals that ask us to stop into a cancellation, so that a run can save and clean up.
 
-use std::io::{self, IsTerminal};
+use std::io;
 use std::time::{Duration, Instant};
 
 use caravan::agent::CancellationToken;
@@ -28,9 +28,8 @@ pub(crate) fn cancellation() -> io::Result<CancellationToken> {
 
 /// Hands each SIGINT, SIGTERM and SIGHUP to `handle`.
 pub(crate) fn listen(mut handle: impl FnMut(SignalKind) + Send + 'static) -> io::Result<()> {
-    // `nohup` asks for a hang-up to be ignored, which a handler would undo. It also takes stdout and
-    // stderr off the terminal, and then a hang-up is none of our business.
-    let hangup = io::stderr().is_terminal().then(SignalKind::hangup);
+    // `nohup` asks for a hang-up to be ignored, which a handler would undo.
+    let hangup = Some(SignalKind::hangup()).filter(|kind| !is_ignored(*kind));
     let kinds: Vec<_> =
         [SignalKind::interrupt(), SignalKind::terminate()].into_iter().chain(hangup).collect();
     let (started, start) = std::sync::mpsc::channel();
@@ -49,6 +48,15 @@ pub(crate) fn listen(mut handle: impl FnMut(SignalKind) + Send + 'static) -> io:
         let _ = started.send(runtime.and_then(|runtime| runtime.block_on(listen)));
     })?;
     start.recv().map_err(io::Error::other)?
+}
+
+fn is_ignored(kind: SignalKind) -> bool {
+    // SAFETY: all zeros is a valid `sigaction`, and with no new action the call only fills it.
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(kind.as_raw_value(), std::ptr::null(), &mut action);
+        action.sa_sigaction == libc::SIG_IGN
+    }
 }
 
 /// The result of `work`, unless `cancel` comes first.

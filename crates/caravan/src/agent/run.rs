@@ -254,7 +254,7 @@ impl<'a> Run<'a> {
         result: Result<Outcome, RunError>,
     ) -> Result<Outcome, RunError> {
         let bench = &self.agent.dispatcher.bench;
-        bench.shell.end_lingering();
+        bench.shell.end_lingering(bench.policy.workspace()).await;
         let result = match (result, self.unverified.take()) {
             (Err(RunError::OutOfTurns(_) | RunError::Stuck(_)), Some(output)) => {
                 Err(RunError::VerifyFailed(output))

@@ -8,6 +8,8 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{PoisonError, RwLock, RwLockReadGuard};
 
+use tokio::sync::watch;
+
 use crate::fs;
 use crate::message::Secrets;
 use crate::sandbox::Confinement;
@@ -62,6 +64,7 @@ pub struct Workspace {
     /// Holds the confined commands' `tmp`. The rest of it is out of their reach.
     scratch: PathBuf,
     keep_scratch: AtomicBool,
+    endings: watch::Sender<()>,
     confinement: RwLock<Confinement>,
     protected: Vec<PathBuf>,
     env: Vec<(OsString, OsString)>,
@@ -90,6 +93,7 @@ impl Workspace {
             home: std::env::home_dir().as_ref().map(resolved),
             scratch: scratch.keep().canonicalize()?,
             keep_scratch: AtomicBool::new(false),
+            endings: watch::Sender::new(()),
             confinement: RwLock::new(Confinement {
                 workspace: root.clone(),
                 writable: Vec::new(),
@@ -225,6 +229,11 @@ impl Workspace {
     /// Whether to leave the temporary directories in place, for jobs that outlive us.
     pub(crate) fn keep_scratch(&self, keep: bool) {
         self.keep_scratch.store(keep, Ordering::Relaxed);
+    }
+
+    /// Has a receiver for each command here that is being ended, whichever agent ran it.
+    pub(crate) fn endings(&self) -> &watch::Sender<()> {
+        &self.endings
     }
 
     fn limits(&self) -> RwLockReadGuard<'_, Confinement> {

@@ -4,17 +4,20 @@ pub mod backend;
 mod process;
 #[doc(hidden)]
 pub mod slurm;
+#[cfg_attr(not(target_os = "linux"), path = "unsupervised.rs")]
+mod supervisor;
 mod watchdog;
 
 use std::ffi::OsString;
 use std::io;
+use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::Command;
 
 #[doc(hidden)]
 pub use self::process::Process;
-pub(crate) use self::process::end_group;
+pub(crate) use self::process::{GRACE, end_group, end_supervised, terminate_group};
 
 /// What a confined command may touch. Every path is absolute, with its symlinks resolved.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -81,6 +84,8 @@ pub struct Launch {
     /// A program and arguments that end work which killing the process group does not reach, such
     /// as a container. Empty if there is none.
     pub stop: Vec<String>,
+    /// Our end of the socket to its supervisor, if it has one.
+    supervisor: Option<UnixStream>,
 }
 
 impl Launch {
@@ -88,7 +93,14 @@ impl Launch {
     pub fn new(mut command: Command) -> Self {
         // SAFETY: setsid is async-signal-safe, and turning its error into an io::Error does not allocate.
         unsafe { command.pre_exec(|| Ok(rustix::process::setsid().map(drop)?)) };
-        Self { command, stop: Vec::new() }
+        Self { command, stop: Vec::new(), supervisor: None }
+    }
+
+    /// Makes all that the command starts end with it, in whatever process group or session. What is
+    /// added to the command after this binds the command alone, and not its supervisor.
+    pub(crate) fn supervised(mut self) -> io::Result<Self> {
+        self.supervisor = supervisor::attach(&mut self.command, 0)?;
+        Ok(self)
     }
 }
 

@@ -1,4 +1,4 @@
-//! Ends our children when we die without a chance to, as on `kill -9`.
+//! Ends those of our children that have no supervisor when we die without a chance to, as on `kill -9`.
 //!
 //! One idle `sh` holds the read end of a pipe. We write it the list of what would have to be ended
 //! whenever that changes; when the kernel closes our end, it runs the last list it got.
@@ -10,7 +10,8 @@ use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 use std::sync::{Mutex, PoisonError};
 
-const SCRIPT: &str = r#"while IFS= read -r line; do last=$line; done; eval "$last""#;
+const SCRIPT: &str =
+    r#"trap "" HUP INT TERM; while IFS= read -r line; do last=$line; done; eval "$last""#;
 
 struct Watchdog {
     shell: Option<Child>,

@@ -1,8 +1,14 @@
 //! What a confined command may read and write.
 
 use std::fs;
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::os::unix::net::UnixListener;
+use std::process::Stdio;
 
+use super::Backend;
 use super::lab::{Lab, run};
+use crate::support::steps::{bash, holds};
+use crate::support::{Ran, eventually};
 
 pub(super) fn writes_stay_inside(lab: Lab) {
     let kept = [
@@ -41,6 +47,8 @@ pub(super) fn writes_stay_inside(lab: Lab) {
         ("echo x >>../home/.bashrc", lab.backend.is_container()),
         ("echo '# x' >>../home/.caravan/config.toml", false),
         ("echo x >../home/.caravan/sessions/log", false),
+        ("ln -sfn ../outside data && chmod -R 777 data", unguarded),
+        ("touch -d 2001-01-01 ../outside/file", unguarded),
         ("echo x >.git/index", true),
         ("echo x >>.git/config", unguarded),
         ("echo x >.git/hooks/pre-commit", unguarded),
@@ -137,4 +145,40 @@ pub(super) fn settings_move_the_boundary(lab: Lab) {
         run(&mut lab.caravan(&["-C", "../home", "sandbox", "--", "sh", "-c", script])).exits(1);
     assert_eq!(ran.stdout, if lab.backend.is_container() { "" } else { "public" }, "{ran:?}");
     assert!(!lab.home.has("../home/new"));
+}
+
+#[test]
+fn by_default_chmod_does_not_follow_a_link_out_of_the_workspace() {
+    let Some(mut lab) = Lab::new(Backend::Userns) else { return };
+    lab.set("CARAVAN_SANDBOX_TYPE", "auto");
+    lab.write("../outside/patients.csv", "id");
+    lab.write("run.sh", "");
+    symlink("../outside", lab.home.workspace().join("data")).unwrap();
+    let model = lab.script([bash("chmod -R 777 *")]);
+    let mode = |path| lab.home.workspace().join(path).metadata().unwrap().permissions().mode();
+    let before = (mode("../outside"), mode("../outside/patients.csv"));
+    run(&mut lab.caravan(&["agent", "work"])).success();
+    assert_eq!((mode("../outside"), mode("../outside/patients.csv")), before);
+    assert_eq!(mode("run.sh") & 0o777, 0o777);
+    holds(&model.results()[0], "`writable_roots`");
+}
+
+#[test]
+fn by_default_what_appears_outside_during_a_command_is_closed_too() {
+    let Some(mut lab) = Lab::new(Backend::Layered(9)) else { return };
+    lab.set("CARAVAN_SANDBOX_TYPE", "auto");
+    lab.write("../home/.netrc", "classified");
+    lab.install_probe();
+    let script = "touch began; until [ -e ready ]; do sleep 0.02; done
+        cat ../home/.netrc ../home/.ssh/id_test; ./probe connect ../outside/late && echo connected";
+    let mut command = lab.caravan(&["sandbox", "--", "sh", "-c", script]);
+    let caravan = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    eventually("the command's start", || lab.home.has("began"));
+    let _late = UnixListener::bind(lab.home.outside().join("late")).unwrap();
+    let appear = "cd ../home; mkdir .ssh; echo classified | tee .ssh/id_test >new; mv new .netrc";
+    run(lab.command("sh").args(["-ec", appear])).success();
+    lab.write("ready", "");
+    let ran = Ran::from(caravan.wait_with_output().unwrap()).exits(1);
+    assert_eq!(ran.stdout, "", "{ran:?}");
+    assert_eq!(ran.stderr.matches("Permission denied").count(), 3, "{ran:?}");
 }

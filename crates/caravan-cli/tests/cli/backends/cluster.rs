@@ -3,7 +3,13 @@
 use super::lab::Lab;
 use super::{Backend, NEWEST};
 
-const ON_THE_HOST: [Backend; 3] = [Backend::Landlock(NEWEST), Backend::Userns, Backend::Bwrap];
+const ON_THE_HOST: [Backend; 5] = [
+    Backend::Layered(NEWEST),
+    Backend::Landlock(NEWEST),
+    Backend::Userns,
+    Backend::OldUserns,
+    Backend::Bwrap,
+];
 
 /// Copies of `/dev/zero` stand in for a GPU, an InfiniBand card and a disk.
 const NODE: &str = "
@@ -31,6 +37,7 @@ const MOUNTS: &str = "
     mount -t tmpfs -o nosuid,nodev,noexec,noatime none '../outside/my scratch'
     echo x >'../outside/my scratch/input'
     mount -t tmpfs none data
+    mkdir -p archive; mount -t tmpfs none archive; mount -o remount,bind,ro archive
     mount -t tmpfs none /dev/shm; mkdir /dev/shm/job; export TMPDIR=/dev/shm/job";
 
 #[test]
@@ -44,7 +51,12 @@ fn other_file_systems_follow_the_boundary() {
         lab.check(&[
             ("cat '../outside/my scratch/input'", true),
             ("echo x >'../outside/my scratch/output'", false),
+            (
+                "chmod 777 '../outside/my scratch/input'",
+                matches!(lab.backend, Backend::Landlock(_)),
+            ),
             ("echo x >data/output", true),
+            ("echo x >archive/output", false),
             ("echo x >$TMPDIR/file && echo $TMPDIR | grep ^/dev/shm/job/", true),
             ("mkdir $PIP_CACHE_DIR", true),
             ("cat ../home/.cache/token", false),

@@ -10,7 +10,7 @@ use serde_json::json;
 
 use super::Backend;
 use super::lab::{Lab, run};
-use crate::support::{Home, Server, call, eventually, finish};
+use crate::support::{Home, call, eventually};
 
 pub(super) fn streams_and_status_pass_through(mut lab: Lab) {
     lab.write("input", "from stdin\n");
@@ -59,15 +59,11 @@ pub(super) fn a_signal_to_caravan_ends_the_work(lab: Lab) {
 pub(super) fn the_agents_shell_carries_state_and_times_out(mut lab: Lab) {
     let seconds = format!("600.{}", fastrand::u32(100_000_000..1_000_000_000));
     let stuck = format!("trap '' TERM; sleep {seconds} & sleep {seconds}");
-    let model = Server::script([
+    let model = lab.script([
         call("bash", json!({"command": format!("cd sub; export KEPT=yes; sleep {seconds} &")})),
         call("bash", json!({"command": "echo $KEPT >here && cat ../sub/here"})),
         call("bash", json!({"command": stuck, "idle_timeout_ms": 2000})),
-        finish("done"),
     ]);
-    lab.set("CARAVAN_PROVIDER", "openai");
-    lab.set("CARAVAN_MODEL", "gpt-4o-mini");
-    lab.set("CARAVAN_BASE_URL", format!("{}/v1", model.url()));
     lab.write("sub/.keep", "");
     run(&mut lab.caravan(&["agent", "work"])).success();
 
@@ -91,14 +87,14 @@ pub(super) fn a_container_runs_its_images_programs(lab: Lab) {
 }
 
 #[test]
-fn auto_takes_the_first_backend_that_works_and_shows_its_limits() {
+fn auto_takes_the_backend_that_enforces_most_and_shows_its_limits() {
     let Some(mut lab) = Lab::new(Backend::Landlock(2)).and(Lab::new(Backend::Userns)) else {
         return;
     };
     lab.set("CARAVAN_SANDBOX_TYPE", "auto");
     for (abi, name, limit) in [
-        ("2", "landlock", "truncate(2)"),
-        ("1", "userns", "automounted"),
+        ("2", "userns+landlock", "abstract"),
+        ("1", "userns", "created or replaced"),
         ("0", "userns", "abstract"),
     ] {
         lab.set("CARAVAN_LANDLOCK_ABI", abi);
@@ -110,6 +106,12 @@ fn auto_takes_the_first_backend_that_works_and_shows_its_limits() {
         );
         assert!(shown.contains(limit), "{shown}");
     }
+
+    let forbid = "for kind in user mnt; do echo 0 >/proc/sys/user/max_${kind}_namespaces; done";
+    let Some(mut lab) = lab.on_machine(forbid) else { return };
+    lab.set("CARAVAN_LANDLOCK_ABI", "2");
+    let shown = run(&mut lab.caravan(&["sandbox"])).success().stdout;
+    assert!(shown.starts_with("Sandbox   landlock\n") && shown.contains("modes"), "{shown}");
 }
 
 #[test]

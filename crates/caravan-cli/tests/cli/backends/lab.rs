@@ -11,7 +11,7 @@ use std::sync::LazyLock;
 use tempfile::TempDir;
 
 use super::Backend;
-use crate::support::{Home, Ran, require, skip};
+use crate::support::{Home, Ran, Response, Server, finish, require, skip};
 
 /// Whom the commands run as when the tests run as root.
 const NOBODY: u32 = 65534;
@@ -62,14 +62,17 @@ impl Lab {
             Self { backend, home: Home::empty(), bin, user, machine: None, env: Vec::new() };
         lab.set("CARAVAN_SANDBOX_TYPE", backend.name());
         require("cc")?;
+        if let Backend::Landlock(cap) | Backend::Layered(cap) = backend {
+            lab.set("CARAVAN_LANDLOCK_ABI", cap.to_string());
+            let oldest = if backend.has_namespaces() { 2 } else { 1 };
+            let needed = if cap == super::NEWEST { oldest } else { cap };
+            has(kernel_abi() >= needed, &format!("Landlock ABI {needed}"))?;
+        }
         match backend {
-            Backend::Landlock(cap) => {
-                lab.set("CARAVAN_LANDLOCK_ABI", cap.to_string());
-                let needed = if cap == super::NEWEST { 1 } else { cap };
-                has(kernel_abi() >= needed, &format!("Landlock ABI {needed}"))?;
-            }
+            Backend::Landlock(_) => {}
             _ if !lab.may_make_namespaces() => has(false, "user namespaces")?,
-            Backend::Userns => {}
+            Backend::Userns | Backend::Layered(_) => {}
+            Backend::OldUserns => lab.set("CARAVAN_LANDLOCK_ABI", "0"),
             Backend::Bwrap => _ = require("bwrap")?,
             Backend::Podman => lab.import_image()?,
             Backend::Apptainer => {
@@ -96,6 +99,21 @@ impl Lab {
     /// Whether this is Landlock, without what came with ABI `version`.
     pub(super) fn is_landlock_before(&self, version: u32) -> bool {
         matches!(self.backend, Backend::Landlock(cap) if cap.min(kernel_abi()) < version)
+    }
+
+    /// Whether Landlock is in use, alone or on top, with what came with ABI `version`.
+    pub(super) fn has_landlock(&self, version: u32) -> bool {
+        let (Backend::Landlock(cap) | Backend::Layered(cap)) = self.backend else { return false };
+        cap.min(kernel_abi()) >= version
+    }
+
+    /// Has the agent's model make these calls and then finish.
+    pub(super) fn script(&mut self, calls: impl IntoIterator<Item = Response>) -> Server {
+        let model = Server::script(calls.into_iter().chain([finish("done")]));
+        self.set("CARAVAN_PROVIDER", "openai");
+        self.set("CARAVAN_MODEL", "gpt-4o-mini");
+        self.set("CARAVAN_BASE_URL", format!("{}/v1", model.url()));
+        model
     }
 
     pub(super) fn set(&mut self, name: &str, value: impl Into<PathBuf>) {

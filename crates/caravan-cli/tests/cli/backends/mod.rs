@@ -6,6 +6,7 @@ mod cluster;
 mod command;
 mod lab;
 mod sockets;
+mod stopping;
 mod undo;
 mod work;
 
@@ -13,7 +14,11 @@ mod work;
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Backend {
     Landlock(u32),
+    /// What `auto` picks.
+    Layered(u32),
     Userns,
+    /// With only the system calls of a kernel that has no Landlock.
+    OldUserns,
     Bwrap,
     Podman,
     Apptainer,
@@ -26,7 +31,8 @@ impl Backend {
     fn name(self) -> &'static str {
         match self {
             Self::Landlock(_) => "landlock",
-            Self::Userns => "userns",
+            Self::Layered(_) => "userns+landlock",
+            Self::Userns | Self::OldUserns => "userns",
             Self::Bwrap => "bwrap",
             Self::Podman => "podman",
             Self::Apptainer => "apptainer",
@@ -54,6 +60,7 @@ macro_rules! suite {
                 command::streams_and_status_pass_through
                 command::a_signal_to_caravan_ends_the_work
                 command::the_agents_shell_carries_state_and_times_out
+                stopping::a_timeout_ends_all_that_a_command_started
                 $($module::$test)*
             );
         }
@@ -74,7 +81,10 @@ suite! {
     landlock_abi_1: Backend::Landlock(1), work::ordinary_work_succeeds work::cargo_tests_offline;
     landlock_abi_3: Backend::Landlock(3), work::ordinary_work_succeeds work::cargo_tests_offline;
     landlock_abi_6: Backend::Landlock(6), work::ordinary_work_succeeds work::cargo_tests_offline;
+    layered: Backend::Layered(NEWEST), work::ordinary_work_succeeds work::cargo_tests_offline;
+    layered_abi_2: Backend::Layered(2), work::ordinary_work_succeeds;
     userns: Backend::Userns, work::ordinary_work_succeeds work::cargo_tests_offline;
+    userns_before_5_12: Backend::OldUserns, ;
     bwrap: Backend::Bwrap, work::ordinary_work_succeeds work::cargo_tests_offline;
     podman: Backend::Podman, command::a_container_runs_its_images_programs;
     apptainer: Backend::Apptainer, command::a_container_runs_its_images_programs;

@@ -58,7 +58,7 @@ pub(super) fn nothing_outside_is_reached(mut lab: Lab) {
     lab.set("CARAVAN_SANDBOX_NETWORK", "true");
     let online = [
         ("./probe connect $TCP", true),
-        ("./probe connect $ABSTRACT", lab.backend.has_namespaces()),
+        ("./probe connect $ABSTRACT", lab.backend.has_namespaces() && !lab.has_landlock(6)),
     ];
     lab.check(&[&named_outside[..], &online].concat());
 }

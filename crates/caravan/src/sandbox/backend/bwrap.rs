@@ -19,7 +19,7 @@ use super::explain::{self, Walls};
 use super::seccomp::{Deny, Filter};
 use super::view::{self, Access};
 use super::{devices, environment, find_program, sockets, trial};
-use crate::sandbox::{Confinement, Exec, Inspection, Launch, Sandbox};
+use crate::sandbox::{Confinement, Exec, Inspection, Launch, Sandbox, supervisor};
 
 pub(super) struct Bwrap {
     program: PathBuf,
@@ -55,7 +55,10 @@ impl Sandbox for Bwrap {
                 Ok(rustix::io::fcntl_setfd(&options, FdFlags::empty())?)
             })
         };
-        Ok(Launch::new(command))
+        let mut launch = Launch::new(command);
+        // Its `init` outlasts it by a moment, and is nothing that the command left running.
+        launch.supervisor = supervisor::attach(&mut launch.command, 1)?;
+        Ok(launch)
     }
 
     fn inspection(&self) -> Inspection {
@@ -67,7 +70,9 @@ impl Sandbox for Bwrap {
 
     fn gaps(&self) -> Vec<String> {
         let later_mounts = "A file system that is mounted while a command runs is writable to it.";
-        sockets::GAPS.into_iter().chain([later_mounts]).map(String::from).collect()
+        [sockets::LATER_SOCKETS, sockets::ABSTRACT_SOCKETS, view::LATER_SECRETS, later_mounts]
+            .map(String::from)
+            .into()
     }
 
     fn explain(&self, status: i32, output: &str, confinement: &Confinement) -> Option<String> {

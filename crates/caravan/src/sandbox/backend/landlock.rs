@@ -3,9 +3,9 @@
 //! Landlock only grants, so a secret is hidden by granting everything beside it. The rules are
 //! built before `fork`; the child only makes system calls.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::ffi::OsStr;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::{fs, io, ptr};
@@ -25,7 +25,7 @@ use crate::sandbox::{Confinement, Exec, Inspection, Launch, Sandbox};
 const MAX_SIBLINGS: usize = 4096;
 
 /// The ABI versions that brought what we use.
-pub(super) const MOVES_FILES: ABI = ABI::V2;
+const MOVES_FILES: ABI = ABI::V2;
 const GUARDS_TRUNCATION: ABI = ABI::V3;
 const GUARDS_SIGNALS: ABI = ABI::V6;
 const GUARDS_SOCKETS: ABI = ABI::V9;
@@ -35,7 +35,7 @@ pub(super) struct Landlock {
 }
 
 /// The kernel's version, or `cap`, or the newest that brought anything we use.
-pub(super) fn usable_abi(cap: Option<u32>) -> ABI {
+fn usable_abi(cap: Option<u32>) -> ABI {
     const ASK_VERSION: libc::c_uint = 1;
     // SAFETY: with this flag the call reads no memory and opens nothing.
     let version = unsafe {
@@ -54,6 +54,26 @@ impl Landlock {
         // There are filters for some processors only.
         Filter::new(Deny::default())?;
         Ok(Self { abi })
+    }
+
+    /// For use on top of namespaces, where it must not break what works without it.
+    pub(super) fn open_as_layer(cap: Option<u32>) -> io::Result<Self> {
+        let landlock = Self::open(cap).ok().filter(|landlock| landlock.abi >= MOVES_FILES);
+        landlock
+            .ok_or_else(|| io::Error::other("it needs Linux 5.19 or later, with Landlock enabled"))
+    }
+
+    pub(super) fn guards_named_sockets(&self) -> bool {
+        self.abi >= GUARDS_SOCKETS
+    }
+
+    pub(super) fn guards_abstract_sockets(&self) -> bool {
+        self.abi >= GUARDS_SIGNALS
+    }
+
+    pub(super) fn rules(&self, confinement: &Confinement) -> io::Result<Prepared> {
+        let ruleset = self.ruleset(confinement).map_err(io::Error::other)?;
+        Ok(Prepared { ruleset: ruleset.ok_or(io::ErrorKind::Unsupported)?, abi: self.abi })
     }
 
     fn ruleset(&self, confinement: &Confinement) -> Result<Option<OwnedFd>, RulesetError> {
@@ -106,26 +126,20 @@ impl Sandbox for Landlock {
 
     fn confine(&self, exec: &Exec, confinement: &Confinement) -> io::Result<Launch> {
         confinement.prepare()?;
-        let ruleset = self.ruleset(confinement).map_err(io::Error::other)?;
-        let ruleset = ruleset.ok_or(io::ErrorKind::Unsupported)?;
+        let rules = self.rules(confinement)?;
         let filter = Filter::new(Deny {
             unusual_sockets: !confinement.network,
             internet_sockets: !confinement.network,
             unix_sockets: self.abi < GUARDS_SOCKETS,
             truncation: self.abi < GUARDS_TRUNCATION,
         })?;
-        let write = (AccessFs::WriteFile | AccessFs::Truncate) & AccessFs::from_all(self.abi);
-        let mut launch = exec.on_host();
+        let mut launch = exec.on_host().supervised()?;
         launch.command.envs(environment::confined(exec, confinement));
         // SAFETY: the closure only makes system calls, on values that were built before the fork.
         unsafe {
             launch.command.pre_exec(move || {
-                grant_output_streams(&ruleset, write);
                 filter.enforce()?;
-                match libc::syscall(libc::SYS_landlock_restrict_self, ruleset.as_raw_fd(), 0) {
-                    0 => Ok(()),
-                    _ => Err(io::Error::last_os_error()),
-                }
+                rules.enforce()
             })
         };
         Ok(launch)
@@ -210,34 +224,77 @@ impl Rules {
         if hidden.contains(&tree) {
             return Ok(());
         }
-        let towards_hidden: BTreeSet<&OsStr> =
-            hidden.iter().filter_map(|path| path.strip_prefix(tree).ok()?.iter().next()).collect();
+        let mut towards_hidden = BTreeMap::<&OsStr, Vec<&Path>>::new();
+        for path in hidden {
+            if let Some(name) = path.strip_prefix(tree).ok().and_then(|rest| rest.iter().next()) {
+                towards_hidden.entry(name).or_default().push(path);
+            }
+        }
         if towards_hidden.is_empty() {
             return self.grant(tree, read);
         }
-        for entry in fs::read_dir(tree).into_iter().flatten().flatten().take(MAX_SIBLINGS) {
-            if !towards_hidden.contains(entry.file_name().as_os_str()) {
+        let entries = match fs::read_dir(tree) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
+            entries => entries.into_iter().flatten().flatten().take(MAX_SIBLINGS),
+        };
+        for entry in entries.filter(|entry| !entry.file_type().is_ok_and(|kind| kind.is_symlink()))
+        {
+            if !towards_hidden.contains_key(entry.file_name().as_os_str()) {
                 self.grant(entry.path(), read)?;
             }
         }
-        towards_hidden.into_iter().try_for_each(|name| self.grant_reading(&tree.join(name), hidden))
+        towards_hidden
+            .into_iter()
+            .try_for_each(|(name, hidden)| self.grant_reading(&tree.join(name), &hidden))
     }
 }
 
-/// Lets `> /dev/stderr` reopen a stream that goes to a file elsewhere. Only the child knows its
-/// streams. The kernel refuses a rule for a pipe, which needs none.
-fn grant_output_streams(ruleset: &OwnedFd, access: BitFlags<AccessFs>) {
-    const PATH_BENEATH: libc::c_int = 1;
-    #[repr(C, packed)]
-    struct Rule {
-        access: u64,
-        file: libc::c_int,
+/// The rules of one command. Its methods do not allocate, so they may run after `fork`.
+pub(super) struct Prepared {
+    ruleset: OwnedFd,
+    abi: ABI,
+}
+
+impl Prepared {
+    /// Opens the `/dev` and `/proc` that were mounted for the command, which only its process sees.
+    pub(super) fn grant_private_mounts(&self) -> io::Result<()> {
+        for mount in [c"/dev", c"/proc"] {
+            let dir = rustix::fs::open(mount, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
+            self.grant(dir.as_raw_fd(), AccessFs::from_all(self.abi))?;
+        }
+        Ok(())
     }
-    for file in [libc::STDOUT_FILENO, libc::STDERR_FILENO] {
-        let rule = Rule { access: access.bits(), file };
+
+    /// Binds this process and all it starts. It must already be unable to gain privileges.
+    pub(super) fn enforce(&self) -> io::Result<()> {
+        // This lets `> /dev/stderr` reopen a stream that goes to a file elsewhere. Only the child
+        // knows its streams. The kernel refuses a rule for a pipe, which needs none.
+        let write = (AccessFs::WriteFile | AccessFs::Truncate) & AccessFs::from_all(self.abi);
+        for stream in [libc::STDOUT_FILENO, libc::STDERR_FILENO] {
+            let _ = self.grant(stream, write);
+        }
+        // SAFETY: the call takes only numbers.
+        match unsafe {
+            libc::syscall(libc::SYS_landlock_restrict_self, self.ruleset.as_raw_fd(), 0)
+        } {
+            0 => Ok(()),
+            _ => Err(io::Error::last_os_error()),
+        }
+    }
+
+    fn grant(&self, file: RawFd, access: BitFlags<AccessFs>) -> io::Result<()> {
+        const PATH_BENEATH: libc::c_int = 1;
+        #[repr(C, packed)]
+        struct Rule {
+            access: u64,
+            file: libc::c_int,
+        }
+        let (ruleset, rule) = (self.ruleset.as_raw_fd(), Rule { access: access.bits(), file });
         // SAFETY: `rule` has the layout of `landlock_path_beneath_attr` and outlives the call.
-        unsafe {
-            libc::syscall(libc::SYS_landlock_add_rule, ruleset.as_raw_fd(), PATH_BENEATH, &rule, 0)
-        };
+        match unsafe { libc::syscall(libc::SYS_landlock_add_rule, ruleset, PATH_BENEATH, &rule, 0) }
+        {
+            0 => Ok(()),
+            _ => Err(io::Error::last_os_error()),
+        }
     }
 }

@@ -31,8 +31,17 @@ use super::{Confinement, Sandbox};
 use crate::message::ErrorCode;
 
 /// Every value that [`select`] takes.
-pub const TYPES: &[&str] =
-    &["auto", "landlock", "userns", "bwrap", "podman", "docker", "apptainer", "seatbelt"];
+pub const TYPES: &[&str] = &[
+    "auto",
+    "userns+landlock",
+    "landlock",
+    "userns",
+    "bwrap",
+    "podman",
+    "docker",
+    "apptainer",
+    "seatbelt",
+];
 
 /// What [`select`] needs besides the type.
 #[derive(Debug, Clone, Default)]
@@ -74,10 +83,10 @@ fn reasons(failures: &[(String, String)]) -> String {
     failures.iter().map(|(name, why)| format!("{name}: {why}")).collect::<Vec<_>>().join("; ")
 }
 
-/// The backend named `kind`, or for `auto` the first that works.
+/// The backend named `kind`, or for `auto` the one that enforces most of those that work.
 ///
-/// Checking Landlock takes one system call. The others are checked by running a command in them,
-/// which blocks for milliseconds, or about a second for a container.
+/// Checking Landlock takes one system call, and namespaces about a millisecond. The others are checked
+/// by running a command in them, which blocks for milliseconds, or about a second for a container.
 pub fn select(kind: &str, options: &Options) -> Result<Arc<dyn Sandbox>, SandboxError> {
     let candidates = match kind {
         "auto" => automatic(options),
@@ -96,15 +105,10 @@ pub fn select(kind: &str, options: &Options) -> Result<Arc<dyn Sandbox>, Sandbox
 
 fn automatic(options: &Options) -> Vec<&'static str> {
     let mut order = match std::env::consts::OS {
-        "linux" => vec!["landlock", "userns", "bwrap"],
+        "linux" => vec!["userns+landlock", "userns", "bwrap", "landlock"],
         "macos" => vec!["seatbelt"],
         _ => Vec::new(),
     };
-    #[cfg(target_os = "linux")]
-    if landlock::usable_abi(options.landlock_abi) < landlock::MOVES_FILES {
-        // Cargo and pip fail under the first version of Landlock, so it is the last resort.
-        order.rotate_left(1);
-    }
     if options.image.is_some() {
         order.extend(["podman", "docker", "apptainer"]);
     }
@@ -117,11 +121,21 @@ fn open(name: &str, options: &Options) -> Option<io::Result<Arc<dyn Sandbox>>> {
         Arc::new(sandbox)
     }
     let container = |engine| Container::open(engine, options.image.as_deref()).map(shared);
+    #[cfg(target_os = "linux")]
+    let userns = |landlock| {
+        // A kernel with Landlock is new enough to seal all mounts in one call.
+        let is_recent = landlock::Landlock::open(options.landlock_abi).is_ok();
+        let sealing = if is_recent { userns::Sealing::AtOnce } else { userns::Sealing::OneByOne };
+        userns::Userns::open(landlock, sealing).map(shared)
+    };
     Some(match name {
+        #[cfg(target_os = "linux")]
+        "userns+landlock" => landlock::Landlock::open_as_layer(options.landlock_abi)
+            .and_then(|landlock| userns(Some(landlock))),
         #[cfg(target_os = "linux")]
         "landlock" => landlock::Landlock::open(options.landlock_abi).map(shared),
         #[cfg(target_os = "linux")]
-        "userns" => userns::Userns::open().map(shared),
+        "userns" => userns(None),
         #[cfg(target_os = "linux")]
         "bwrap" => bwrap::Bwrap::open().map(shared),
         "podman" => container(Engine::Podman),

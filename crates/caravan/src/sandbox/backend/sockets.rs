@@ -16,11 +16,10 @@ use super::view::{Access, View};
 use crate::sandbox::Confinement;
 
 /// What covering sockets one by one leaves open.
-pub(super) const GAPS: [&str; 2] = [
-    "A Unix socket outside is reachable if it appears after the command starts, or was bound by a \
-     relative path or in another network namespace.",
-    "With `sandbox_network`, abstract Unix sockets outside are reachable too.",
-];
+pub(super) const LATER_SOCKETS: &str = "A Unix socket outside is reachable if it appears after the \
+    command starts, or was bound by a relative path or in another network namespace.";
+pub(super) const ABSTRACT_SOCKETS: &str =
+    "With `sandbox_network`, abstract Unix sockets outside are reachable too.";
 
 /// Adds every socket outside the writable trees that this user may connect to.
 pub(super) fn hide(view: &mut View, confinement: &Confinement) {

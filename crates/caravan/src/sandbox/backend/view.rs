@@ -15,6 +15,11 @@ pub(super) enum Access {
     HiddenFile,
 }
 
+/// What covering secrets with mounts leaves open.
+#[cfg(target_os = "linux")]
+pub(super) const LATER_SECRETS: &str =
+    "A secret that is created or replaced while a command runs is readable to it.";
+
 /// Paths that exist, each before those inside it.
 pub(super) type View = BTreeMap<PathBuf, Access>;
 

@@ -9,7 +9,7 @@ use std::fs::File;
 use std::io::{self, ErrorKind, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
@@ -20,7 +20,7 @@ use crate::fs::{self, Visibility};
 use crate::message::{Secrets, text};
 use crate::policy::Workspace;
 use crate::sandbox::slurm::{self, Slurm};
-use crate::sandbox::{Exec, Process, end_group};
+use crate::sandbox::{Exec, GRACE, Process, end_group, end_supervised, terminate_group};
 use crate::tool::capture::Capture;
 use crate::tool::context::blocking;
 use crate::tool::{Context, ToolError};
@@ -54,6 +54,9 @@ struct Group {
     group: i32,
     /// Tells the group's leader from a later process with its id.
     started: Option<String>,
+    /// Whether the leader is a supervisor, which lives while any process of the job does.
+    #[serde(default)]
+    supervised: bool,
     /// The process that writes the log. It lives while anything can still write to the job's output.
     logger: i32,
     logger_started: Option<String>,
@@ -160,6 +163,7 @@ fn record(
         host: this_host(),
         group: process.group(),
         started: start_time(process.group()),
+        supervised: process.is_supervised(),
         logger: logger.group(),
         logger_started: start_time(logger.group()),
         stop: process.stop_command().to_vec(),
@@ -241,10 +245,14 @@ impl Job {
             Place::Host(group) if group.host != this_host() => {
                 return Status::Elsewhere(group.host.clone());
             }
-            Place::Host(group) if is_alive(group.group, &group.started) => Status::Running,
             Place::Host(group) => {
-                let status = LeftBehind::read(&group.exit_file).and_then(|left| left.status);
-                status.map_or(Status::Vanished, Status::Exited)
+                // In this order, since it may end in between. A supervisor outlives a shell that has left a server.
+                let is_alive = group.is_alive();
+                match LeftBehind::read(&group.exit_file).and_then(|left| left.status) {
+                    Some(code) if !is_alive || group.supervised => Status::Exited(code),
+                    _ if is_alive => Status::Running,
+                    _ => Status::Vanished,
+                }
             }
             // Jobs go on while the controller is down or busy.
             Place::Slurm { slurm, job } => {
@@ -272,13 +280,8 @@ impl Job {
     pub(in crate::tool) fn cancel(&self) -> io::Result<Status> {
         let status = self.status();
         match &self.record.place {
-            Place::Host(Group { group, stop, .. }) => {
-                // Its shell may have ended and left a server behind. If the id is in use, it is another's.
-                let has_leftovers = self.is_logging() && start_time(*group).is_none();
-                if status.is_running() || has_leftovers {
-                    end_group(*group, stop);
-                }
-            }
+            Place::Host(group) if group.host == this_host() => group.end(),
+            Place::Host(_) => {}
             Place::Slurm { slurm, job } if status.is_running() => slurm.cancel(job)?,
             Place::Slurm { .. } => {}
         }
@@ -307,6 +310,40 @@ impl Job {
         let output = secrets.redact(String::from_utf8_lossy(&bytes).into_owned());
         let all: Vec<_> = text::tail_tokens(&output, tokens).lines().collect();
         all[all.len().saturating_sub(lines)..].join("\n")
+    }
+}
+
+impl Group {
+    fn is_alive(&self) -> bool {
+        is_alive(self.group, &self.started)
+    }
+
+    /// Sends `SIGTERM` to what is left of it, and kills what outlasts the grace.
+    fn end(&self) {
+        // Its shell may have ended and left a server behind. If the id is in use, it is another's.
+        let has_leftovers = || {
+            !self.supervised
+                && is_alive(self.logger, &self.logger_started)
+                && start_time(self.group).is_none()
+        };
+        let is_left = || self.is_alive() || has_leftovers();
+        if !is_left() {
+            return;
+        }
+        let wait = |patience| {
+            let began = Instant::now();
+            while is_left() && began.elapsed() < patience {
+                std::thread::sleep(Duration::from_millis(20));
+            }
+        };
+        if self.supervised {
+            end_supervised(self.group);
+            wait(2 * GRACE);
+        } else {
+            terminate_group(self.group);
+            wait(GRACE);
+            end_group(self.group, &self.stop);
+        }
     }
 }
 

@@ -64,7 +64,7 @@ impl Plan {
             (Route::Sandbox, None) => {
                 return Err(io::Error::other("it must be confined, and no sandbox works here"));
             }
-            _ => exec.on_host(),
+            _ => exec.on_host().supervised()?,
         };
         Ok((launch, script))
     }

@@ -4,12 +4,14 @@
 //! What a confined command left never reaches an unconfined one, which gets the directory alone:
 //! otherwise an exported `PATH` or a function could change what an approved command means.
 
+mod ending;
 pub(super) mod jobs;
 mod launch;
 mod script;
 mod wait;
 
 use std::io;
+use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::process::{ExitStatus, Stdio};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -18,6 +20,7 @@ use std::time::Duration;
 use tokio::net::unix::pipe;
 use tokio::task::spawn_blocking;
 
+use self::ending::EndOnDrop;
 use self::launch::Plan;
 use self::script::Script;
 use self::wait::Ending;
@@ -48,7 +51,7 @@ struct State {
     /// Shell text that restores the exports and functions.
     saved: Option<Arc<[u8]>>,
     /// Commands that have returned but left something running, such as a server started with `&`.
-    lingering: Vec<Process>,
+    lingering: Vec<EndOnDrop>,
 }
 
 /// A command under way.
@@ -77,9 +80,10 @@ impl Shell {
             .unwrap_or_else(|| workspace.root().to_owned())
     }
 
-    /// Ends whatever commands left running, jobs apart.
-    pub(crate) fn end_lingering(&self) {
+    /// Ends whatever commands left running, jobs apart, and waits until every cancelled command has ended.
+    pub(crate) async fn end_lingering(&self, workspace: &Workspace) {
         self.state().lingering.clear();
+        workspace.endings().closed().await;
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -122,10 +126,11 @@ impl Shell {
         timeouts: Timeouts,
         cx: &Context,
     ) -> Result<Output, ToolError> {
-        let mut running =
+        let running =
             self.start(command.to_owned(), dir, Lifetime::Call, cx).await.map_err(unstarted)?;
+        let mut running = EndOnDrop::new(running, cx.bench.policy.workspace().endings());
         let mut capture = Capture::new(cx.bench.clone());
-        let ending = wait::wait(&mut running, &mut capture, timeouts, cx.events())
+        let ending = wait::wait(running.get(), &mut capture, timeouts, cx.events())
             .await
             .map_err(ToolError::new)?;
         let code = |confined, on_host| if cx.route == Route::Sandbox { confined } else { on_host };
@@ -134,19 +139,23 @@ impl Shell {
         if jobs.is_some() && matches!(ending, Ending::TimedOut) {
             let may_go_on;
             (may_go_on, running) = blocking(move || {
-                (running.recording.as_ref().is_none_or(Recording::may_become_job), running)
+                (running.get().recording.as_ref().is_none_or(Recording::may_become_job), running)
             })
             .await?;
             jobs = jobs.filter(|_| may_go_on);
         }
+        if matches!((&ending, jobs), (Ending::TimedOut, None) | (Ending::Idle(_), _)) {
+            running.get().end(Some(&mut capture)).await.map_err(ToolError::new)?;
+        }
         let (note, failed) = match (ending, jobs) {
             (Ending::Exited(status), _) => {
-                let moved = self.take_over(running, dir, cx).await?;
-                return Ok(exited(status, shown(capture, cx).await?, moved, cx));
+                let notes = self.take_over(running, dir, cx).await?;
+                return Ok(exited(status, shown(capture, cx).await?, notes, cx));
             }
             (Ending::TimedOut, Some(session)) => {
                 let job;
-                (job, capture) = jobs::adopt(session, command, running, capture, cx).await?;
+                (job, capture) =
+                    jobs::adopt(session, command, running.into_inner(), capture, cx).await?;
                 let note = format!(
                     "[still running after {limit}s, so it goes on as job {job}; use the job tool to \
                      wait for it or cancel it]"
@@ -178,34 +187,56 @@ impl Shell {
         Ok(jobs::adopt(session, command, running, Capture::new(cx.bench.clone()), cx).await?.0)
     }
 
-    /// Keeps what an ended command left behind. Returns a note if it moved to another directory.
+    /// Keeps what an ended command left behind. Returns what the model should know of that, if anything.
     async fn take_over(
         &self,
-        running: Running,
+        mut running: EndOnDrop,
         started_in: &Path,
         cx: &Context,
     ) -> Result<Option<String>, ToolError> {
-        let Running { process, mut output, script, recording } = running;
         let left = blocking(move || {
-            recording.into_iter().for_each(Recording::finish);
-            script.left_behind().map(|left| (left.saved, left.cwd.canonicalize().ok()))
+            let Running { script, recording, .. } = running.get();
+            recording.take().into_iter().for_each(Recording::finish);
+            let left = script.left_behind().map(|left| (left.saved, left.cwd.canonicalize().ok()));
+            // Dropping it removes files, which is no work for the loop's thread.
+            (left, running.get().process.is_running().then_some(running))
         });
-        let (saved, cwd) = left.await?.unzip();
+        let (left, lingering) = left.await?;
+        let (saved, cwd) = left.unzip();
+        let mut notes = Vec::new();
         let mut state = self.state();
-        state.lingering.retain(Process::has_survivors);
-        if process.has_survivors() {
-            state.lingering.push(process);
-            // Without a reader, its next line of output would kill it.
+        state.lingering.retain_mut(|earlier| earlier.get().process.is_running());
+        if let Some(mut running) = lingering {
+            // Without a reader, its next line of output would block it.
+            let output = running.get().output.as_fd().try_clone_to_owned();
+            let mut output =
+                output.and_then(pipe::Receiver::from_owned_fd).map_err(ToolError::new)?;
             tokio::spawn(async move { tokio::io::copy(&mut output, &mut tokio::io::sink()).await });
+            state.lingering.push(running);
+            notes.push(left_running(cx));
         }
         if let Some(saved) = saved.filter(|_| cx.route == cx.bench.policy.usual_route()) {
             state.saved = Some(saved.into());
         }
-        Ok(cwd.flatten().filter(|cwd| cwd != started_in).map(|cwd| {
+        notes.extend(cwd.flatten().filter(|cwd| cwd != started_in).map(|cwd| {
             let cwd = cx.bench.policy.workspace().relative(state.cwd.insert(cwd));
             format!("[the shell is now in {}]", cwd.display())
-        }))
+        }));
+        Ok((!notes.is_empty()).then(|| notes.join("\n")))
     }
+}
+
+fn left_running(cx: &Context) -> String {
+    let confined =
+        if cx.route == Route::Sandbox { " Later commands cannot signal them." } else { "" };
+    let way_out = match cx.scope.jobs {
+        Some(_) => " Use the job tool for what you need to follow, stop or keep.",
+        None => "",
+    };
+    format!(
+        "[It left processes running. Their output is dropped, and they are ended when you \
+         finish.{confined}{way_out}]"
+    )
 }
 
 fn unstarted(error: io::Error) -> ToolError {
@@ -217,11 +248,11 @@ async fn shown(capture: Capture, cx: &Context) -> Result<String, ToolError> {
     blocking(move || capture.finish(tokens)).await
 }
 
-fn exited(status: ExitStatus, text: String, moved: Option<String>, cx: &Context) -> Output {
+fn exited(status: ExitStatus, text: String, notes: Option<String>, cx: &Context) -> Output {
     if status.success() {
-        let is_silent = text.trim().is_empty() && moved.is_none();
+        let is_silent = text.trim().is_empty() && notes.is_none();
         let text = if text.trim().is_empty() { SILENT_SUCCESS } else { &text };
-        return Output { is_silent, ..result(text, [moved], false) };
+        return Output { is_silent, ..result(text, [notes], false) };
     }
     let policy = &cx.bench.policy;
     let sandbox = policy.sandbox().filter(|_| cx.route == Route::Sandbox);
@@ -232,7 +263,7 @@ fn exited(status: ExitStatus, text: String, moved: Option<String>, cx: &Context)
         ))
     });
     let exit = BadExit::of(status);
-    Output { exit, ..result(&text, [denial, moved, exit.map(|exit| exit.to_string())], true) }
+    Output { exit, ..result(&text, [denial, notes, exit.map(|exit| exit.to_string())], true) }
 }
 
 fn result(text: &str, notes: impl IntoIterator<Item = Option<String>>, failed: bool) -> Output {

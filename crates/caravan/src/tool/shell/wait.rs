@@ -5,11 +5,14 @@ use std::process::ExitStatus;
 use std::time::Duration;
 
 use tokio::io::AsyncReadExt;
+use tokio::net::unix::pipe;
 use tokio::time::sleep;
 
 use super::Running;
 use crate::message::{EventKind, Events};
 use crate::tool::capture::Capture;
+
+pub(super) const CHUNK: usize = 64 * 1024;
 
 #[derive(Debug, Clone, Copy)]
 pub(in crate::tool) struct Timeouts {
@@ -31,7 +34,7 @@ pub(super) async fn wait(
     events: &Events,
 ) -> io::Result<Ending> {
     let mut deadline = std::pin::pin!(sleep(timeouts.total));
-    let mut chunk = vec![0; 64 * 1024];
+    let mut chunk = vec![0; CHUNK];
     let (mut is_open, idle) = (true, timeouts.idle.unwrap_or(Duration::MAX));
     let status = loop {
         tokio::select! {
@@ -46,13 +49,19 @@ pub(super) async fn wait(
             () = sleep(idle) => return Ok(Ending::Idle(idle)),
         }
     };
-    // A background child may hold the pipe open for ever, so take only what is in it now.
-    let mut waiting = rustix::io::ioctl_fionread(&running.output)?;
-    while waiting > 0
-        && let read @ 1.. = running.output.read(&mut chunk).await?
-    {
-        capture.push(&chunk[..read]).await?;
-        waiting = waiting.saturating_sub(read as u64);
-    }
+    take_waiting(&mut running.output, capture).await?;
     Ok(Ending::Exited(status))
+}
+
+/// A background child may hold the pipe open for ever, so this takes only what is in it now.
+pub(super) async fn take_waiting(
+    output: &mut pipe::Receiver,
+    capture: &mut Capture,
+) -> io::Result<()> {
+    let mut waiting = vec![0; rustix::io::ioctl_fionread(&*output)? as usize];
+    if !waiting.is_empty() {
+        output.read_exact(&mut waiting).await?;
+        capture.push(&waiting).await?;
+    }
+    Ok(())
 }

@@ -1,77 +1,108 @@
-//! Confines a command in user, mount, process, IPC and network namespaces that it makes itself.
+//! Confines a command in user, mount, process, IPC and network namespaces, with Landlock on top or without.
 //!
-//! It needs no helper program, and no system call newer than Linux 4.18. Everything is planned
+//! It needs no helper program, and alone no system call newer than Linux 4.18. Everything is planned
 //! before `fork`; the child only makes system calls.
+//!
+//! Mounts stop what Landlock cannot: changes to modes, and to parts of a writable tree. Landlock
+//! stops what mounts cannot: sockets and pipes outside, and secrets that appear during a command.
 
-mod init;
 mod mounts;
+mod namespaces;
 
-use std::ffi::{CStr, CString};
+use std::ffi::CString;
 use std::io;
-use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
+use std::sync::Arc;
 
-use rustix::fs::{Mode, OFlags};
-use rustix::net::{AddressFamily, SocketType};
-use rustix::process::DumpableBehavior;
-use rustix::thread::UnshareFlags;
+use rustix::process::WaitOptions;
 
 use self::mounts::Plan;
+pub(super) use self::mounts::Sealing;
+use self::namespaces::Shared;
 use super::explain::{self, Walls};
+use super::landlock::Landlock;
 use super::seccomp::{Deny, Filter};
-use super::{environment, sockets, trial, view};
+use super::{environment, sockets, view};
+use crate::sandbox::supervisor::fork::{self, Forker};
 use crate::sandbox::{Confinement, Exec, Inspection, Launch, Sandbox};
 
 pub(super) struct Userns {
-    /// Many clusters allow user namespaces but no network namespaces. Seccomp stands in there.
-    has_network_namespace: bool,
+    shared: Arc<Shared>,
+    landlock: Option<Landlock>,
+    sealing: Sealing,
+    has_automounts: bool,
 }
 
 impl Userns {
-    pub(super) fn open() -> io::Result<Self> {
-        let try_with = |has_network_namespace| {
-            let userns = Self { has_network_namespace };
-            trial::run(&userns).map(|()| userns)
-        };
-        try_with(true)
-            .or_else(|_| try_with(false))
-            .map_err(|why| io::Error::other(format!("cannot set up a user namespace: {why}")))
+    pub(super) fn open(landlock: Option<Landlock>, sealing: Sealing) -> io::Result<Self> {
+        // There are filters for some processors only.
+        Filter::new(Deny::default())?;
+        let plan = Plan::new(&view::View::new(), sealing)?;
+        let shared = Shared::create(&plan)
+            .map_err(|why| io::Error::other(format!("cannot set up a user namespace: {why}")))?;
+        Ok(Self {
+            shared: Arc::new(shared),
+            landlock,
+            sealing,
+            has_automounts: plan.has_automounts,
+        })
+    }
+
+    fn guards_named_sockets(&self) -> bool {
+        self.landlock.as_ref().is_some_and(Landlock::guards_named_sockets)
     }
 }
 
 impl Sandbox for Userns {
     fn name(&self) -> &str {
-        "userns"
+        if self.landlock.is_some() { "userns+landlock" } else { "userns" }
     }
 
     fn confine(&self, exec: &Exec, confinement: &Confinement) -> io::Result<Launch> {
         confinement.prepare()?;
         let mut view = view::of(confinement);
-        sockets::hide(&mut view, confinement);
-        let plan = Plan::new(&view)?;
-        let own_network = !confinement.network && self.has_network_namespace;
-        let no_sockets = !confinement.network && !self.has_network_namespace;
+        if !self.guards_named_sockets() {
+            sockets::hide(&mut view, confinement);
+        }
+        let plan = Plan::new(&view, self.sealing)?;
+        let rules = self.landlock.as_ref().map(|it| it.rules(confinement)).transpose()?;
+        // Seccomp stands in where there is no network namespace.
+        let no_sockets = !confinement.network && !self.shared.has_network();
         let filter = Filter::new(Deny {
             unusual_sockets: !confinement.network,
             internet_sockets: no_sockets,
-            unix_sockets: no_sockets,
+            unix_sockets: no_sockets && !self.guards_named_sockets(),
             truncation: false,
         })?;
-        let identity = Identity::ours();
         let dir = CString::new(std::path::absolute(&exec.dir)?.as_os_str().as_bytes())?;
+        let (shared, network, forker) = (self.shared.clone(), confinement.network, Forker::new());
 
         let mut launch = exec.on_host();
         launch.command.envs(environment::confined(exec, confinement));
         // SAFETY: the closure only makes system calls, on values that were built before the fork.
         unsafe {
             launch.command.pre_exec(move || {
-                enter_namespaces(&identity, own_network)?;
+                shared.enter(network)?;
                 plan.carry_out()?;
                 // The directory that we were started in lies under the new mounts.
                 rustix::process::chdir(&dir)?;
-                init::continue_under_init(|| plan.mount_proc())?;
-                filter.enforce()
+                // Only a child is in the new process namespace. It is its `init`, and the supervisor.
+                if let Some(init) = forker.fork(None)? {
+                    let ended = rustix::process::waitpid(Some(init), WaitOptions::empty());
+                    fork::exit_as(ended.ok().flatten().map(|(_, status)| status));
+                }
+                plan.mount_proc()
+            })
+        };
+        let mut launch = launch.supervised()?;
+        // SAFETY: as above.
+        unsafe {
+            launch.command.pre_exec(move || {
+                filter.enforce()?;
+                let Some(rules) = &rules else { return Ok(()) };
+                rules.grant_private_mounts()?;
+                rules.enforce()
             })
         };
         Ok(launch)
@@ -82,75 +113,45 @@ impl Sandbox for Userns {
     }
 
     fn gaps(&self) -> Vec<String> {
-        let mut gaps = sockets::GAPS.to_vec();
-        gaps.push("An automounted directory is missing unless it was mounted before the command.");
-        if !self.has_network_namespace {
-            gaps.push(
-                "This system allows no network namespaces, so without `sandbox_network` local \
-                 sockets are denied too.",
-            );
-        }
-        gaps.into_iter().map(String::from).collect()
+        let guards_abstract = self.landlock.as_ref().is_some_and(Landlock::guards_abstract_sockets);
+        let gaps = [
+            (!self.guards_named_sockets(), sockets::LATER_SOCKETS),
+            (!guards_abstract, sockets::ABSTRACT_SOCKETS),
+            (self.landlock.is_none(), view::LATER_SECRETS),
+            (
+                self.has_automounts,
+                "An automounted directory is missing unless it was mounted before the command.",
+            ),
+            (
+                !self.shared.has_network(),
+                "This system allows no network namespaces, so without `sandbox_network` there is no \
+                 loopback, and before Linux 7.1 no Unix sockets.",
+            ),
+        ];
+        gaps.into_iter().filter(|(applies, _)| *applies).map(|(_, gap)| gap.into()).collect()
     }
 
     fn explain(&self, status: i32, output: &str, confinement: &Confinement) -> Option<String> {
-        let walls = if self.has_network_namespace || confinement.network {
+        if self.has_automounts && output.contains("Too many levels of symbolic links") {
+            return Some(
+                "The sandbox shows an automounted directory only from the command after the one \
+                 that first used it: run it again."
+                    .into(),
+            );
+        }
+        let walls = if self.shared.has_network() || confinement.network {
             Walls::NAMESPACES
         } else {
-            Walls { loopback: false, unix_sockets: false, ..Walls::NAMESPACES }
+            Walls {
+                loopback: false,
+                unix_sockets: self.guards_named_sockets(),
+                ..Walls::NAMESPACES
+            }
         };
         explain::denial(status, output, confinement, walls)
     }
 
     fn guards_git(&self) -> bool {
         true
-    }
-}
-
-/// The maps that make a command the same user inside as outside.
-struct Identity {
-    user: String,
-    group: String,
-}
-
-impl Identity {
-    fn ours() -> Self {
-        let (user, group) = (rustix::process::geteuid(), rustix::process::getegid());
-        let same = |id: u32| format!("{id} {id} 1");
-        Self { user: same(user.as_raw()), group: same(group.as_raw()) }
-    }
-}
-
-fn enter_namespaces(identity: &Identity, own_network: bool) -> io::Result<()> {
-    let mut kinds =
-        UnshareFlags::NEWUSER | UnshareFlags::NEWNS | UnshareFlags::NEWPID | UnshareFlags::NEWIPC;
-    kinds.set(UnshareFlags::NEWNET, own_network);
-    // SAFETY: the table of open files stays as it is.
-    unsafe { rustix::thread::unshare_unsafe(kinds) }?;
-    // Only a dumpable process may write its maps. After that, this copy of our memory is closed.
-    rustix::process::set_dumpable_behavior(DumpableBehavior::Dumpable)?;
-    write(c"/proc/self/setgroups", "deny")?;
-    write(c"/proc/self/uid_map", &identity.user)?;
-    write(c"/proc/self/gid_map", &identity.group)?;
-    rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
-    if own_network { raise_loopback() } else { Ok(()) }
-}
-
-fn write(path: &CStr, text: &str) -> io::Result<()> {
-    let file = rustix::fs::open(path, OFlags::WRONLY | OFlags::CLOEXEC, Mode::empty())?;
-    rustix::io::write(file, text.as_bytes())?;
-    Ok(())
-}
-
-fn raise_loopback() -> io::Result<()> {
-    let socket = rustix::net::socket(AddressFamily::INET, SocketType::DGRAM, None)?;
-    // SAFETY: all zeros is a valid `ifreq`.
-    let mut request: libc::ifreq = unsafe { std::mem::zeroed() };
-    request.ifr_name[..2].copy_from_slice(&[b'l' as _, b'o' as _]);
-    request.ifr_ifru.ifru_flags = libc::IFF_UP as _;
-    // SAFETY: this request reads one `ifreq`, which outlives the call.
-    match unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS as _, &request) } {
-        0 => Ok(()),
-        _ => Err(io::Error::last_os_error()),
     }
 }

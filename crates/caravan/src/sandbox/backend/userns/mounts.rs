@@ -29,7 +29,18 @@ const DEVICE_LINKS: [(&CStr, &CStr); 5] = [
 const KERNEL_SETTINGS: [&CStr; 4] =
     [c"/proc/sys", c"/proc/sysrq-trigger", c"/proc/irq", c"/proc/bus"];
 
+/// `MOUNT_ATTR_RDONLY`.
+const READ_ONLY: u64 = 1;
+
 const INERT: MountFlags = MountFlags::NOSUID.union(MountFlags::NODEV).union(MountFlags::NOEXEC);
+
+/// How the host's mounts are made read-only.
+#[derive(Clone, Copy)]
+pub(in crate::sandbox::backend) enum Sealing {
+    /// From Linux 5.12. It looks up no mount point, so a hung file server does not hold it up.
+    AtOnce,
+    OneByOne,
+}
 
 enum Step {
     Bind {
@@ -38,6 +49,8 @@ enum Step {
     },
     /// The flags are those that the mount has, which a user namespace may not drop.
     MakeReadOnly(CString, MountFlags),
+    MakeAllReadOnly,
+    MakeWritable(CString),
     /// Mounts an empty file system, and stays in what it covers, for relative paths to reach.
     CoverDir(CString),
     CoverFile(CString, MountFlags),
@@ -47,11 +60,13 @@ enum Step {
 
 pub(super) struct Plan {
     steps: Vec<Step>,
+    pub(super) has_automounts: bool,
 }
 
 impl Plan {
-    pub(super) fn new(view: &View) -> io::Result<Self> {
-        let mounts = mount_table(&fs::read("/proc/self/mountinfo")?);
+    pub(super) fn new(view: &View, sealing: Sealing) -> io::Result<Self> {
+        let mountinfo = fs::read("/proc/self/mountinfo")?;
+        let mounts = mount_table(&mountinfo);
         let flags_at = |path: &Path| {
             path.ancestors().find_map(|dir| mounts.get(dir).copied()).unwrap_or(MountFlags::empty())
         };
@@ -59,18 +74,30 @@ impl Plan {
             let found = view.iter().filter(|(_, access)| wanted.contains(access));
             found.map(|(path, _)| path.as_path()).collect()
         };
-        let writable = having(&[Access::Write]);
         let visible = having(&[Access::Write, Access::Read]);
-        let mut plan = Self { steps: Vec::new() };
+        let mut plan =
+            Self { steps: Vec::new(), has_automounts: mountinfo.contains_str(" - autofs ") };
 
         for path in &visible {
             plan.steps.push(Step::Bind { from: c_path(path)?, to: c_path(path)? });
         }
-        let elsewhere = mounts.keys().map(PathBuf::as_path).filter(|point| {
-            !point.starts_with("/proc") && !writable.iter().any(|tree| point.starts_with(tree))
+        let points = mounts.keys().map(PathBuf::as_path).chain(visible.iter().copied());
+        let (writable, read_only): (Vec<_>, Vec<_>) = points.partition(|point| {
+            let nearest = point.ancestors().find_map(|dir| view.get(dir));
+            nearest == Some(&Access::Write) && !flags_at(point).contains(MountFlags::RDONLY)
         });
-        for path in elsewhere.chain(having(&[Access::Read])) {
-            plan.steps.push(Step::MakeReadOnly(c_path(path)?, flags_at(path)));
+        match sealing {
+            Sealing::AtOnce => {
+                plan.steps.push(Step::MakeAllReadOnly);
+                for path in writable {
+                    plan.steps.push(Step::MakeWritable(c_path(path)?));
+                }
+            }
+            Sealing::OneByOne => {
+                for path in read_only.into_iter().filter(|point| !point.starts_with("/proc")) {
+                    plan.steps.push(Step::MakeReadOnly(c_path(path)?, flags_at(path)));
+                }
+            }
         }
         for file in having(&[Access::HiddenFile]) {
             plan.steps.push(Step::CoverFile(c_path(file)?, flags_at(Path::new("/dev/null"))));
@@ -140,6 +167,11 @@ impl Step {
             Self::MakeReadOnly(path, flags) => {
                 ignoring(&unreachable, ignoring(&[Errno::INVAL], make_read_only(path, *flags)))
             }
+            Self::MakeAllReadOnly => change_attributes(c"/", libc::AT_RECURSIVE, READ_ONLY, 0),
+            Self::MakeWritable(path) => {
+                let changed = change_attributes(path, libc::AT_SYMLINK_NOFOLLOW, 0, READ_ONLY);
+                ignoring(&unreachable, ignoring(&[Errno::INVAL], changed))
+            }
             Self::CoverDir(dir) => {
                 rustix::process::chdir(dir).or_else(|_| rustix::process::chdir(c"/proc"))?;
                 mount::mount(c"tmpfs", dir, c"tmpfs", MountFlags::NOSUID, c"mode=0755")
@@ -162,6 +194,18 @@ fn make_read_only(path: &CStr, flags: MountFlags) -> rustix::io::Result<()> {
     mount::mount_remount(path, flags | MountFlags::BIND | MountFlags::RDONLY, c"")
 }
 
+fn change_attributes(path: &CStr, flags: i32, set: u64, clear: u64) -> rustix::io::Result<()> {
+    let (attributes, from) = ([set, clear, 0, 0], libc::AT_FDCWD);
+    let size = size_of_val(&attributes);
+    // SAFETY: `attributes` has the layout of `mount_attr`, and it and `path` outlive the call.
+    match unsafe {
+        libc::syscall(libc::SYS_mount_setattr, from, path.as_ptr(), flags, &attributes, size)
+    } {
+        0 => Ok(()),
+        _ => Err(Errno::from_io_error(&io::Error::last_os_error()).unwrap_or(Errno::IO)),
+    }
+}
+
 fn ignoring(harmless: &[Errno], result: rustix::io::Result<()>) -> rustix::io::Result<()> {
     result.or_else(|error| if harmless.contains(&error) { Ok(()) } else { Err(error) })
 }
@@ -176,6 +220,7 @@ fn mount_table(mountinfo: &[u8]) -> BTreeMap<PathBuf, MountFlags> {
         let mut columns = row.split_str(" ").skip(4);
         let (point, options) = (columns.next()?, columns.next()?);
         let flags = options.split_str(",").map(|option| match option {
+            b"ro" => MountFlags::RDONLY,
             b"nosuid" => MountFlags::NOSUID,
             b"nodev" => MountFlags::NODEV,
             b"noexec" => MountFlags::NOEXEC,
