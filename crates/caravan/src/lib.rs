@@ -42,6 +42,9 @@ pub mod plugin;
 pub mod policy;
 pub mod sandbox;
 pub mod session;
+#[doc(hidden)]
+#[allow(dead_code, unused_imports, reason = "the tools that use it come next")]
+pub mod table;
 pub mod tool;
 pub mod undo;
 mod walk;

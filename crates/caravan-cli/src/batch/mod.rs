@@ -11,7 +11,7 @@ mod models;
 mod plan;
 mod pool;
 mod results;
-mod table;
+mod rows;
 mod tally;
 mod tasks;
 mod wording;

@@ -1,5 +1,6 @@
 //! Prints a row for each task, in the order of the input, one at a time.
 
+use caravan::table::inert;
 use serde_json::{Map, Value, json};
 
 use super::folder::{Folder, Record, Standing};
@@ -35,7 +36,7 @@ pub(super) fn print<'a>(
 ) -> anyhow::Result<()> {
     let columns = columns(plan);
     if let Format::Csv = format {
-        print_cells(columns.iter().map(|(name, _)| inert(name)))?;
+        print_cells(columns.iter().map(|(name, _)| inert(name).into_owned()))?;
     }
     for task in tasks {
         let row = row(task, plan, folder)?;
@@ -100,17 +101,9 @@ fn columns(plan: &Plan) -> Vec<(String, String)> {
 fn cell(value: Option<&Value>) -> String {
     match value {
         None | Some(Value::Null) => String::new(),
-        Some(Value::String(text)) => inert(text),
+        Some(Value::String(text)) => inert(text).into_owned(),
         Some(other) => other.to_string(),
     }
-}
-
-/// `text`, marked as such if a spreadsheet would take it for a formula.
-fn inert(text: &str) -> String {
-    let is_number = text.parse::<f64>().is_ok_and(f64::is_finite);
-    let start = text.trim_start_matches(|c: char| c.is_whitespace() || c.is_control());
-    let is_formula = start.starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠']) && !is_number;
-    if is_formula { format!("'{text}") } else { text.to_owned() }
 }
 
 fn print_cells(cells: impl Iterator<Item = String>) -> anyhow::Result<()> {

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, bail, ensure};
 
 use super::plan::{Task, Terms};
-use super::table::{self, Row};
+use super::rows::{self, Row};
 use super::wording::Wording;
 use crate::settings::Settings;
 use crate::terminal::errln;
@@ -32,6 +32,9 @@ struct Gatherer<'a> {
     /// How many tasks without an id had each digest.
     repeats: HashMap<String, usize>,
     unused: BTreeSet<String>,
+    /// The first line that names a directory, and the first that names none.
+    with_dir: Option<usize>,
+    without_dir: Option<usize>,
 }
 
 /// `out` is the batch's directory, with its symlinks resolved.
@@ -42,8 +45,19 @@ pub(super) fn gather(
     settings: &Settings,
     out: &Path,
 ) -> anyhow::Result<Vec<Task>> {
-    let (tasks, taken, repeats, unused) = Default::default();
-    let mut gatherer = Gatherer { wording, terms, settings, out, tasks, taken, repeats, unused };
+    let (tasks, taken, repeats, unused, with_dir, without_dir) = Default::default();
+    let mut gatherer = Gatherer {
+        wording,
+        terms,
+        settings,
+        out,
+        tasks,
+        taken,
+        repeats,
+        unused,
+        with_dir,
+        without_dir,
+    };
     match origin {
         Origin::File(path) => gatherer.file(path).with_context(|| path.display().to_string())?,
         Origin::Dirs(patterns) => gatherer.dirs(patterns).context("--dirs")?,
@@ -54,7 +68,7 @@ pub(super) fn gather(
 impl Gatherer<'_> {
     fn file(&mut self, path: &Path) -> anyhow::Result<()> {
         let wording = self.wording;
-        table::rows(&table::text(path)?, &wording.columns, |row| self.add(&row))?;
+        rows::read(path, &wording.columns, |row| self.add(&row))?;
         ensure!(!self.tasks.is_empty(), "it has no tasks");
         if !self.unused.is_empty() {
             let unused = self.unused.iter().map(String::as_str).collect::<Vec<_>>().join(", ");
@@ -103,6 +117,7 @@ impl Gatherer<'_> {
         ensure!(self.tasks.len() < MAX_TASKS, "a batch may have {MAX_TASKS} tasks: split it");
         let columns = &self.wording.columns;
         let given = |column| anyhow::Ok(row.get(column)?.filter(|text| !text.is_empty()));
+        self.check_dir_is_given(row.line, given("dir")?)?;
         // In a table of training runs, say, it is data.
         let model = given("model")?.filter(|_| !columns.iter().any(|column| column == "model"));
         let mut task = Task {
@@ -136,6 +151,19 @@ impl Gatherer<'_> {
             "{{{{out}}}} is the task's output folder, so rename the column out"
         );
         self.tasks.push(task);
+        Ok(())
+    }
+
+    /// A task whose directory was forgotten would be free to change those of all the others.
+    fn check_dir_is_given(&mut self, line: usize, dir: Option<&str>) -> anyhow::Result<()> {
+        if dir.is_some() { &mut self.with_dir } else { &mut self.without_dir }.get_or_insert(line);
+        if let (true, Some(with), Some(without)) =
+            (self.terms.write, self.with_dir, self.without_dir)
+        {
+            bail!(
+                "line {without} has no dir and line {with} has one; with --write, give every task its dir, which may be ."
+            );
+        }
         Ok(())
     }
 

@@ -5,10 +5,10 @@ use std::path::Path;
 
 use anyhow::bail;
 use caravan::chain::Template;
+use caravan::table::column_name;
 use serde::{Deserialize, Serialize};
 
 use super::plan::Task;
-use super::table::column_name;
 
 /// The holes that a task fills without a column of that name.
 const OWN: [&str; 3] = ["id", "dir", "out"];

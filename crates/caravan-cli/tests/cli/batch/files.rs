@@ -39,10 +39,12 @@ fn a_file_gives_the_same_tasks_however_it_was_saved() {
 
 #[test]
 fn a_fault_in_the_file_is_named_with_its_line() {
-    let cases: [(&[u8], &str); 15] = [
+    let cases: [(&[u8], &str); 17] = [
         (b"id,prompt\n1,a\n\n2,b,c\n", "line 4: it has 3 cells and the header has 2"),
         (b"id,prompt\r\n1,\"a\r\nb\"\r\n1,c\r\n", "line 4: the id 1 is already used on line 2"),
         (b"id,prompt\n1,\"a\n2,b\n3,\"c\"\n", "line 2: a quote is opened and not closed"),
+        (b"id,prompt,\na,Sort the notes, but not mine\n", "line 2: cell 3 is under no name"),
+        (b"[{\"prompt\": \"a\"},\n", "line 2: the JSON array has no end"),
         (b"id,prompt\n1,a\nTotal,\n", "line 3: it has no prompt"),
         (b"Title\nid,task\n1,a\n", "line 2: the header has no column prompt, only: id, task"),
         (b"prompt,Prompt\na,b\n", "line 2: two columns are named prompt"),
@@ -61,6 +63,30 @@ fn a_fault_in_the_file_is_named_with_its_line() {
     ];
     for (file, complaint) in cases {
         dry_run(file, &[]).exits(2).says(complaint);
+    }
+}
+
+#[test]
+fn a_value_reaches_the_prompt_as_it_was_written() {
+    for file in [
+        "a,b,c,d\n007,1.10,12345678901234567890123,\"Big\" disk\n",
+        r#"{"a": "007", "b": 1.10, "c": 12345678901234567890123, "d": "\"Big\" disk"}"#,
+    ] {
+        let ran = dry_run(file.as_bytes(), &["--template", "{{a}} {{b}} {{c}} {{d}}"]);
+        assert_eq!(prompts(ran), ["007 1.10 12345678901234567890123 \"Big\" disk"]);
+    }
+}
+
+#[test]
+fn a_task_that_writes_does_not_get_the_folder_of_all_for_lack_of_its_own() {
+    for file in [
+        "id,dir,prompt\na,a,Tidy\nb,,Tidy\n",
+        "\n{\"dir\": \"a\", \"prompt\": \"Tidy\"}\n{\"prompt\": \"Tidy\"}",
+    ] {
+        let home = Home::empty().file("tasks", file).file("a/log", "");
+        let flags = ["batch", "tasks", "--out", "../out", "--dry-run", "--write"];
+        home.caravan(&flags).exits(2).says("line 3 has no dir and line 2 has one");
+        home.caravan(&flags[..5]).success();
     }
 }
 
