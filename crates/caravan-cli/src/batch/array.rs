@@ -119,8 +119,8 @@ impl Array {
 
     pub(super) fn submit(&self, plan: &Plan, folder: &Folder) -> anyhow::Result<Job> {
         let (slurm, own) = (client()?, own(folder));
-        let saved = std::fs::create_dir_all(&own).and_then(|()| {
-            write_atomic(&own.join("job.sh"), self.script.as_bytes(), Visibility::Keep)
+        let saved = caravan::fs::create_private_dir(&own).and_then(|()| {
+            write_atomic(&own.join("job.sh"), self.script.as_bytes(), Visibility::Private)
         });
         saved.with_context(|| format!("cannot write in {}", own.display()))?;
         // Keys reach the shards in the environment, which only Slurm keeps.

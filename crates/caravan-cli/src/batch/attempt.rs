@@ -159,7 +159,8 @@ impl Crew<'_> {
     ) -> Result<Outcome, Fault> {
         let (model, settings) = self.models.get(task.model.as_deref())?;
         let out = self.folder.out(task);
-        std::fs::create_dir_all(&out).with_context(|| format!("cannot make {}", out.display()))?;
+        caravan::fs::create_private_dir(&out)
+            .with_context(|| format!("cannot make {}", out.display()))?;
         if !task.dir.is_dir() {
             let gone = Failure::config(format!("the directory {} is gone", task.dir.display()));
             return Err(Fault::Task(gone.into()));

@@ -1,14 +1,15 @@
 //! The batch's directory, which is all that its processes share.
 //!
 //! A task is finished exactly when it has a `result.json` with its digest. Every file appears by a
-//! rename, and work that is done again is moved aside, never deleted.
+//! rename, and work that is done again is moved aside, never deleted. Prompts and results may hold
+//! anything that a task could read, so only their owner can read them.
 
 use std::fs::{self, File, TryLockError};
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail, ensure};
-use caravan::fs::Visibility;
+use caravan::fs::{Visibility, create_private_dir};
 use caravan::message::Usage;
 use caravan::session::{RunState, Store};
 use serde::de::DeserializeOwned;
@@ -90,7 +91,8 @@ impl Folder {
             "{dir} holds other files: give --out a new or empty directory"
         );
         let make = || {
-            fs::create_dir_all(&self.0)?;
+            self.0.parent().map_or(Ok(()), fs::create_dir_all)?;
+            create_private_dir(&self.0)?;
             let lock = File::create(self.0.join(LOCK))?;
             // Keeps it out of commits, and one task's searches out of another's records.
             fs::write(self.0.join(".gitignore"), "*\n").map(|()| lock)
@@ -178,7 +180,7 @@ impl Folder {
         let (from, earlier) = (self.of(task), self.0.join("earlier"));
         let mut places = (1..).map(|count| earlier.join(format!("{}.{count}", task.folder)));
         let to = places.find(|place| !place.exists()).unwrap_or_default();
-        let moved = fs::create_dir_all(&earlier).and_then(|()| fs::rename(&from, &to));
+        let moved = create_private_dir(&earlier).and_then(|()| fs::rename(&from, &to));
         moved.with_context(|| format!("cannot move {} to {}", from.display(), to.display()))
     }
 }
@@ -220,7 +222,8 @@ pub(super) fn write(path: &Path, content: &impl Serialize) -> anyhow::Result<()>
     }
     let mut bytes = serde_json::to_vec(&Versioned { v: VERSION, content })?;
     bytes.push(b'\n');
-    let written = path.parent().map_or(Ok(()), fs::create_dir_all);
-    let written = written.and_then(|()| caravan::fs::write_atomic(path, &bytes, Visibility::Keep));
+    let written = path.parent().map_or(Ok(()), create_private_dir);
+    let written =
+        written.and_then(|()| caravan::fs::write_atomic(path, &bytes, Visibility::Private));
     written.with_context(|| format!("cannot write {}", path.display()))
 }

@@ -87,7 +87,7 @@ async fn ask(task: Task, settings: &Settings, events: &Events) -> anyhow::Result
         )),
         None => model.complete(&request, events).await?,
     };
-    let content = settings.secrets.redact(reply.message.content);
+    let content = settings.secrets.redact_known(reply.message.content);
     events.emit(EventKind::assistant_reply(&content));
     match reply.stop {
         Stop::Filtered => Err(Failure::new(

@@ -10,19 +10,23 @@ use crate::settings::Settings;
 /// Bytes of text that one task may bring, however it is attached.
 pub(crate) const MAX_TEXT: u64 = 64_000_000;
 
-pub(crate) struct Guard(Option<Workspace>);
+pub(crate) struct Guard {
+    workspace: Workspace,
+    refuses_secrets: bool,
+}
 
 impl Guard {
     pub(crate) fn open(settings: &Settings) -> anyhow::Result<Self> {
-        let is_guarded = settings.permissions != Mode::Auto;
-        Ok(Self(is_guarded.then(|| super::workspace::open(settings)).transpose()?))
+        let refuses_secrets = settings.permissions != Mode::Auto;
+        Ok(Self { workspace: super::workspace::open(settings)?, refuses_secrets })
     }
 
     /// Where `path` really leads, if that may be attached.
     pub(crate) fn admit(&self, path: &Path) -> anyhow::Result<PathBuf> {
         let real = caravan::fs::resolve(path)?;
-        let is_secret = self.0.as_ref().is_some_and(|workspace| workspace.is_secret(&real));
-        anyhow::ensure!(!is_secret, "it is a secret (see secret_paths)");
+        let is_refused = self.refuses_secrets && self.workspace.is_secret(&real);
+        anyhow::ensure!(!is_refused, "it is a secret (see secret_paths)");
+        self.workspace.learn_secrets_in(path);
         Ok(real)
     }
 }

@@ -47,7 +47,7 @@ pub(crate) fn store(settings: &Settings) -> Store {
     options.roots = settings.writable_roots.clone();
     options.ignored = STATE.map(|name| state_dir.join(name)).to_vec();
     options.ignored.extend([state_dir.clone(), cache_dir.clone()]);
-    options.secret = [settings.secret_paths.clone(), settings.key_files()].concat();
+    options.secret = settings.hidden_paths();
     // This path still leads to the running program after an upgrade has replaced its file.
     options.job_recorder = vec!["/proc/self/exe".into(), RECORD_JOB.into()];
     Store::new(&root(settings).join(workspace_key(workspace)), workspace, options)

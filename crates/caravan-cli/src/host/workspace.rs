@@ -13,7 +13,10 @@ pub(crate) fn open(settings: &Settings) -> anyhow::Result<Workspace> {
     let mut boundary = Boundary::default();
     boundary.read_only = !settings.workspace_writable;
     boundary.writable_roots = settings.writable_roots.clone();
-    boundary.secret_paths = [settings.secret_paths.clone(), settings.key_files()].concat();
+    boundary.secret_paths = [settings.hidden_paths(), records(settings)].concat();
+    // The logs of this workspace's jobs are there.
+    let own = caravan::session::workspace_key(&settings.workspace);
+    boundary.tool_readable_paths = vec![settings.state_dir.join("sessions").join(own)];
     boundary.protected_paths = protected_paths(settings);
     // It holds keys and names programs. One that is passed from within the project is the project's.
     let is_projects = settings.is_overridden("mcp_config")
@@ -25,7 +28,8 @@ pub(crate) fn open(settings: &Settings) -> anyhow::Result<Workspace> {
     }
     boundary.tool_cache = Some(settings.cache_dir.join("tools"));
     boundary.network = settings.sandbox_network;
-    boundary.hidden_variables = hidden_variables(settings);
+    boundary.hidden_variables = settings.key_variables();
+    boundary.passed_variables = passed_variables(settings);
     boundary.secrets = settings.secrets.clone();
     Workspace::open(&settings.workspace, boundary).with_context(|| {
         format!(
@@ -35,21 +39,33 @@ pub(crate) fn open(settings: &Settings) -> anyhow::Result<Workspace> {
     })
 }
 
-/// The environment for a command of the user's own.
+/// The environment for a program of the user's own, such as a hook or an MCP server. It has their
+/// other credentials, but not the keys that Caravan uses, under any name.
 pub(crate) fn env(settings: &Settings) -> Vec<(OsString, OsString)> {
-    let hidden = hidden_variables(settings);
-    std::env::vars_os().filter(|(name, _)| hidden.iter().all(|hidden| name != &**hidden)).collect()
-}
-
-/// The variables that no child gets: those meant for keys, and any other that holds one.
-pub(super) fn hidden_variables(settings: &Settings) -> Vec<String> {
-    let copies = std::env::vars_os().filter_map(|(name, value)| {
-        let (name, value) = (name.into_string().ok()?, value.into_string().ok()?);
+    let (names, passed) = (settings.key_variables(), passed_variables(settings));
+    let keys = settings.own_keys();
+    let is_kept = |name: &str, value: &str| {
         // A stand-in key such as `lm-studio` may also be the name of a directory.
         let is_path = name.ends_with("PATH") || value.starts_with('/');
-        (!is_path && settings.secrets.redact(value.clone()) != value).then_some(name)
-    });
-    copies.chain(settings.key_variables()).collect()
+        let is_copy = !is_path && keys.redact_known(value.to_owned()) != value;
+        let is_in = |names: &[String]| names.iter().any(|listed| listed == name);
+        is_in(&passed) || !(is_copy || is_in(&names))
+    };
+    let all = std::env::vars_os();
+    all.filter(|(name, value)| is_kept(&name.to_string_lossy(), &value.to_string_lossy())).collect()
+}
+
+fn passed_variables(settings: &Settings) -> Vec<String> {
+    [settings.pass_variables.clone(), settings.reveal_variables.clone()].concat()
+}
+
+/// What we have recorded of every workspace: conversations, and the files that undo keeps.
+fn records(settings: &Settings) -> Vec<PathBuf> {
+    let usual = std::env::home_dir().map(|home| home.join(".caravan"));
+    let usual = usual.filter(|usual| usual.is_absolute() && *usual != settings.state_dir);
+    let names = STATE.iter().filter(|name| **name != "pruned");
+    let dirs = usual.iter().chain([&settings.state_dir]);
+    dirs.flat_map(|dir| names.clone().map(|name| dir.join(name))).collect()
 }
 
 fn protected_paths(settings: &Settings) -> Vec<PathBuf> {

@@ -44,8 +44,10 @@ impl Address {
 
     /// The provider whose key this is.
     pub(crate) fn key_owner(&self) -> Option<&str> {
-        match self.0.as_slice() {
+        let in_orchestrator = self.0.first().is_some_and(|name| name == ORCHESTRATOR);
+        match &self.0[usize::from(in_orchestrator)..] {
             [table, provider] if table == "api_keys" => Some(provider),
+            [name] if super::keys::OLDER_KEYS.contains(&name.as_str()) => Some("openai"),
             _ => None,
         }
     }

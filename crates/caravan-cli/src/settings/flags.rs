@@ -81,6 +81,9 @@ pub(crate) struct Flags {
     /// Root keys that the user has changed since the start. They outrank everything else.
     #[arg(skip)]
     pub(crate) switches: BTreeMap<&'static str, Switch>,
+    /// Whether the provider has changed since a flag or variable gave `base_url`, which then lapses.
+    #[arg(skip)]
+    pub(super) has_left_base_url: bool,
     /// Whether the user has seen the warnings about the settings.
     #[arg(skip)]
     pub(crate) has_warned: bool,
@@ -105,6 +108,13 @@ pub(super) struct Override<'a> {
 }
 
 impl Flags {
+    /// To be called when the file has been edited: the address that Caravan was started with is for
+    /// the provider that it was started with, which was `provider`.
+    pub(crate) fn keep_base_url_to(&mut self, provider: &str) {
+        let now = super::Inspection::new(self).map(|found| found.settings.provider);
+        self.has_left_base_url |= now.is_ok_and(|now| !super::same_provider(&now, provider));
+    }
+
     /// Flags that give another process these settings. They are refused if they would show a key.
     pub(crate) fn without_keys(&self, secrets: &Secrets) -> Result<Vec<String>, Failure> {
         self.words(secrets).collect()

@@ -2,15 +2,21 @@
 
 use std::path::PathBuf;
 
+use caravan::message::Secrets;
 use caravan::model::remote::Provider;
+use caravan::policy::Boundary;
 use secrecy::{ExposeSecret, SecretString};
 
+use super::mask::url_keys;
 use super::schema::CredentialStore;
 use super::{Address, ConfigFile, Settings, credentials, edit, paths};
 
 /// Variables that hold a key, besides those of the providers.
 const OTHER_VARIABLES: [&str; 4] =
     ["SEARCH_API_KEY", "HF_TOKEN", "HUGGING_FACE_HUB_TOKEN", "CARAVAN_WEB_TOKEN"];
+
+/// Root keys that mean `api_keys.openai`.
+pub(super) const OLDER_KEYS: [&str; 2] = ["openai_api_key", "api_key"];
 
 /// Whether two names mean one provider.
 pub(crate) fn same_provider(one: &str, other: &str) -> bool {
@@ -31,6 +37,27 @@ fn beside(config: PathBuf) -> [PathBuf; 5] {
     [config, backup, rejected, copies, store]
 }
 
+/// Other programs' credentials: in their usual places, and where variables have moved them.
+fn usual_secrets() -> Vec<PathBuf> {
+    let named = |name| paths::expand(&paths::variable(name)?, "".as_ref()).ok();
+    let hubs = [named("HF_HOME"), paths::user_cache().map(|cache| cache.join("huggingface"))];
+    let hubs = hubs.into_iter().flatten();
+    let mut files: Vec<_> =
+        hubs.flat_map(|hub| [hub.join("token"), hub.join("stored_tokens")]).collect();
+    files.extend(named("HF_TOKEN_PATH"));
+    files.extend(named("XDG_RUNTIME_DIR").map(|dir| dir.join("containers/auth.json")));
+    // Our own folder also holds prompts, so its parts are hidden one by one.
+    let usual = Boundary::usual_secrets().into_iter().filter(|path| !path.ends_with(".caravan"));
+    let (config, moved) =
+        (paths::home().unwrap_or_default().join(".config"), named("XDG_CONFIG_HOME"));
+    for path in usual {
+        let within = path.strip_prefix(&config).ok();
+        files.extend(moved.as_ref().zip(within).map(|(moved, within)| moved.join(within)));
+        files.push(path);
+    }
+    files
+}
+
 impl Settings {
     /// The provider's key from `[api_keys]`, an older root key or the credential store.
     pub(crate) fn stored_key(&self, provider: &str) -> Option<SecretString> {
@@ -49,6 +76,11 @@ impl Settings {
         let table = Address::of(["api_keys"]);
         // An older key there, perhaps under an alias, would hide the new one.
         let unset_others = |file: &mut ConfigFile, keep: Option<&str>| {
+            if same_provider(provider, "openai") && keep.is_none() {
+                for name in OLDER_KEYS {
+                    file.unset_everywhere(&Address::of([name]))?;
+                }
+            }
             let saved = file.contents().values["api_keys"].as_object().cloned().unwrap_or_default();
             let mut others = saved
                 .keys()
@@ -68,7 +100,11 @@ impl Settings {
                 let store = credentials::path(&self.config_path);
                 credentials::replace(&store, provider, Some(key))?;
                 // The config may be read-only, which is one reason to keep keys apart from it.
-                if self.values.get("api_keys").is_some() {
+                if OLDER_KEYS
+                    .iter()
+                    .chain(&["api_keys"])
+                    .any(|name| self.values.get(name).is_some())
+                {
                     edit(&self.config_path, |file| unset_others(file, None))?;
                 }
                 Ok(Some(store))
@@ -109,27 +145,33 @@ impl Settings {
         names
     }
 
-    /// Every file that may hold a key. They need not exist.
-    pub(crate) fn key_files(&self) -> Vec<PathBuf> {
+    /// Every place that may hold a credential, and may not be read. They need not exist.
+    pub(crate) fn hidden_paths(&self) -> Vec<PathBuf> {
         // Another config may be in use, but the usual one still holds keys.
         let usual = paths::home().map(|home| home.join(".caravan/config.toml"));
         let ours = self.own_key_files().into_iter().chain(usual.into_iter().flat_map(beside));
-        let named = |name| paths::expand(&paths::variable(name)?, "".as_ref()).ok();
-        let hubs = [named("HF_HOME"), paths::user_cache().map(|cache| cache.join("huggingface"))];
-        let hubs = hubs
-            .into_iter()
-            .flatten()
-            .flat_map(|hub| [hub.join("token"), hub.join("stored_tokens")]);
-        let mut files: Vec<_> = ours.chain(hubs).chain(named("HF_TOKEN_PATH")).collect();
+        let others = usual_secrets().into_iter().filter(|path| !self.reveal_paths.contains(path));
+        let mut files: Vec<_> = ours.chain(others).chain(self.secret_paths.clone()).collect();
         files.sort();
         files.dedup();
         files
     }
 
+    /// Warns of each of `reveal_paths` that reveals nothing.
+    pub(super) fn check_revealed_paths(&mut self) {
+        for path in self.reveal_paths.iter().filter(|path| !usual_secrets().contains(path)) {
+            self.warnings.push(format!(
+                "reveal_paths: {} is ignored, since it is not a usual credential path as `caravan \
+                 sandbox` lists them",
+                path.display()
+            ));
+        }
+    }
+
     /// Fills `stored_keys` and `secrets`.
     pub(super) fn collect_keys(&mut self) {
         let table = self.values["api_keys"].as_object().into_iter().flatten();
-        let older = ["openai_api_key", "api_key"].map(|name| ("openai", &self.values[name]));
+        let older = OLDER_KEYS.map(|name| ("openai", &self.values[name]));
         let saved = table.map(|(name, key)| (name.as_str(), key)).chain(older);
         self.stored_keys =
             saved.filter_map(|(name, key)| Some((name.to_owned(), key.as_str()?.into()))).collect();
@@ -140,17 +182,36 @@ impl Settings {
             }
         }
 
+        self.reveal_variables.iter().for_each(|name| self.secrets.reveal(name));
+        for (name, value) in std::env::vars_os() {
+            self.secrets.add_variable(&name.to_string_lossy(), &value.to_string_lossy());
+        }
+        let urls = self.providers.iter().map(|(_, entry)| &entry.base_url);
+        for url in urls.chain([&self.base_url, &self.search_url]).flatten() {
+            url_keys(url).for_each(|key| self.secrets.add(&url[key]));
+        }
+        self.add_own_keys(&self.secrets);
+    }
+
+    /// The keys that Caravan itself uses.
+    pub(crate) fn own_keys(&self) -> Secrets {
+        let keys = Secrets::default();
+        self.add_own_keys(&keys);
+        keys
+    }
+
+    fn add_own_keys(&self, keys: &Secrets) {
         for (_, key) in &self.stored_keys {
-            self.secrets.add(key.expose_secret());
+            keys.add(key.expose_secret());
         }
         for value in self.key_variables().iter().filter_map(|name| paths::variable(name)) {
-            self.secrets.add(value.trim());
+            keys.add(value.trim());
         }
-        self.secrets.add(self.values["search_api_key"].as_str().unwrap_or_default());
+        keys.add(self.values["search_api_key"].as_str().unwrap_or_default());
         for (name, value) in self.providers.iter().flat_map(|(_, entry)| &entry.headers) {
             if sounds_secret(name) {
                 // Without the scheme, such as `Bearer`.
-                self.secrets.add(value.rsplit(' ').next().unwrap_or(value));
+                keys.add(value.rsplit(' ').next().unwrap_or(value));
             }
         }
     }

@@ -183,8 +183,9 @@ impl Kind {
             Self::List(_) | Self::Table(..) => return Err(self.refusal("a single value")),
         };
         value.ok_or_else(|| {
-            // What precedes an @ in a URL is a password.
-            let public = if matches!(self, Self::Url) { word.rsplit('@').next() } else { None };
+            // What precedes an @ in a URL is a password, and its query may hold a key.
+            let public = word.rsplit('@').next().and_then(|rest| rest.split('?').next());
+            let public = public.filter(|_| matches!(self, Self::Url));
             let shown: String = public.unwrap_or(word).chars().take(80).collect();
             self.refusal(&format!("{shown:?}")) + &self.suggestion(word)
         })

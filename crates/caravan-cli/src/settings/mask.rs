@@ -80,9 +80,26 @@ fn without_tokens(text: &str) -> String {
     words.collect()
 }
 
-/// Masks the `user:password` of each URL in `text`.
+/// Where the queries of the URLs in `text` hold keys, as in `?key=…`.
+pub(super) fn url_keys(text: &str) -> impl Iterator<Item = Range<usize>> {
+    let after_scheme = text.find("://").unwrap_or(text.len());
+    let starts = text.match_indices(['?', '&']).filter(move |(at, _)| *at > after_scheme);
+    starts.filter_map(|(at, _)| {
+        let pair = text[at + 1..].split(['?', '&', '#', ' ', '"', '\'']).next()?;
+        let (name, value) = pair.split_once('=')?;
+        let is_key = sounds_secret(name) || ["sig", "signature", "code"].contains(&name);
+        let end = at + 1 + pair.len();
+        (is_key && !value.is_empty()).then(|| end - value.len()..end)
+    })
+}
+
+/// Masks the `user:password` of each URL in `text`, and the keys in its query.
 pub(super) fn without_password(text: &str) -> String {
-    let mut pieces = text.split("://");
+    let mut without_keys = text.to_owned();
+    for key in url_keys(text).collect::<Vec<_>>().into_iter().rev() {
+        without_keys.replace_range(key, MASK);
+    }
+    let mut pieces = without_keys.split("://");
     let mut masked = pieces.next().unwrap_or_default().to_owned();
     for piece in pieces {
         let authority = piece.split(['/', ' ', '"', '\'']).next().unwrap_or_default();

@@ -40,6 +40,8 @@ impl Settings {
                 *value = text.into();
             }
         }
+        let url = server["url"].as_str().unwrap_or_default();
+        super::mask::url_keys(url).for_each(|key| self.secrets.add(&url[key]));
         for key in ["command", "workdir", "cwd"] {
             let written = server[key].as_str().filter(|path| path.starts_with(['~', '$']));
             if let Some(Ok(path)) = written.map(|path| paths::expand(path, &self.workspace)) {

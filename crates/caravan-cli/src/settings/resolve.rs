@@ -57,7 +57,13 @@ impl Settings {
         let mut merged = Merged::new(file);
         let files_provider = merged.provider();
         merged.apply_variables();
+        let is_by_variable =
+            |merged: &Merged, key| matches!(merged.sources.get(key), Some(Source::Variable(_)));
+        let variables_provider = is_by_variable(&merged, "provider").then(|| merged.provider());
         merged.apply_flags(flags);
+        if flags.has_left_base_url {
+            merged.switch("base_url", &Switch::Saved);
+        }
         merged.apply_switches(flags);
         merged.notice_url_without_provider();
         if !keys::same_provider(&files_provider, &merged.provider()) {
@@ -77,9 +83,12 @@ impl Settings {
         let cache = paths::user_cache().map(|cache| cache.join("caravan"));
         fill(&mut settings.cache_dir, cache.unwrap_or_else(|| settings.state_dir.join("cache")));
         (settings.workspace, settings.config_path) = (workspace, config_path);
+        settings.base_url_owner =
+            variables_provider.filter(|_| is_by_variable(&merged, "base_url"));
         (settings.values, settings.sources) = (merged.values, merged.sources);
         settings.ignores_config = flags.no_config;
         settings.collect_keys();
+        settings.check_revealed_paths();
         settings.apply_spinner_verbose();
         Ok((settings, merged.problems))
     }
@@ -124,19 +133,21 @@ impl<'a> Merged<'a> {
     }
 
     fn apply_switches(&mut self, flags: &Flags) {
-        for (&key, switch) in &flags.switches {
-            let (value, source) = match switch {
-                Switch::To(value) => (Some(value), Source::Flag("a command".into())),
-                Switch::Saved => (self.file.values.get(key), Source::File),
-                Switch::Unset => (None, Source::File),
-            };
-            if let Some(value) = value {
-                self.values[key] = value.clone();
-                self.sources.insert(key, source);
-            } else if let Some(values) = self.values.as_object_mut() {
-                values.shift_remove(key);
-                self.sources.remove(key);
-            }
+        flags.switches.iter().for_each(|(key, switch)| self.switch(key, switch));
+    }
+
+    fn switch(&mut self, key: &'static str, switch: &Switch) {
+        let (value, source) = match switch {
+            Switch::To(value) => (Some(value), Source::Flag("a command".into())),
+            Switch::Saved => (self.file.values.get(key), Source::File),
+            Switch::Unset => (None, Source::File),
+        };
+        if let Some(value) = value {
+            self.values[key] = value.clone();
+            self.sources.insert(key, source);
+        } else if let Some(values) = self.values.as_object_mut() {
+            values.shift_remove(key);
+            self.sources.remove(key);
         }
     }
 

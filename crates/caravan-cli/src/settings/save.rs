@@ -4,7 +4,10 @@ use std::path::PathBuf;
 
 use serde_json::Value;
 
-use super::{Address, Inspection, Settings, edit};
+use super::keys::sounds_secret;
+use super::mask::without_password;
+use super::schema::CredentialStore;
+use super::{Address, EMBEDDED, Inspection, Kind, Settings, edit, same_provider, shown};
 
 impl Inspection {
     /// Saves a value that was [accepted](Self::accept), and returns the file that has it. A key has
@@ -15,23 +18,58 @@ impl Inspection {
         value: &Value,
     ) -> anyhow::Result<Option<PathBuf>> {
         let path = self.settings.config_path.clone();
-        match (address.key_owner(), value.as_str()) {
-            (Some(provider), Some(key)) => self.settings.save_key(provider, key),
-            _ => edit(&path, |file| file.set(address, value)).map(|()| Some(path)),
+        let (store, text) = (self.settings.credential_store, value.as_str().unwrap_or_default());
+        let holds_key = match address.kind() {
+            // Every header is of this kind.
+            Some(Kind::Secret) => sounds_secret(&address.to_string()),
+            Some(Kind::Url) => without_password(text) != text,
+            _ => false,
+        };
+        let is_older_key = address.0.len() == 1 && store == CredentialStore::Auto;
+        match address.key_owner() {
+            Some(provider) if !is_older_key => self.settings.save_key(provider, text),
+            _ if holds_key && store == CredentialStore::Ephemeral => Ok(None),
+            _ => {
+                let drops_url = self.url_left_behind(address, value).is_some();
+                edit(&path, |file| {
+                    if drops_url {
+                        file.unset_everywhere(&Address::of(["base_url"]))?;
+                    }
+                    file.set(address, value)
+                })?;
+                Ok(Some(path))
+            }
         }
+    }
+
+    /// The saved `base_url`, if saving `value` would have another provider's key sent to it.
+    fn url_left_behind(&self, address: &Address, value: &Value) -> Option<&Value> {
+        let old = self.saved.get(&Address::of(["provider"]))?.as_str()?;
+        let is_other = !same_provider(old, value.as_str()?) && !same_provider(old, EMBEDDED);
+        self.saved.get(&Address::of(["base_url"])).filter(|_| is_provider(address) && is_other)
     }
 
     /// Why saving `value` may not do what the user expects.
     pub(crate) fn caveats(&self, address: &Address, value: &Value) -> Vec<String> {
         let mut notes = Vec::from_iter(self.settings.outranked(address));
-        if address.to_string() == "provider" && self.saved.get(address) != Some(value) {
-            let kept = ["model", "base_url"].into_iter();
+        let dropped = self.url_left_behind(address, value);
+        notes.extend(dropped.map(|url| {
+            let url = shown(Kind::Url, url);
+            format!("base_url is removed, since {url} was the last provider's address")
+        }));
+        if is_provider(address) && self.saved.get(address) != Some(value) {
+            let kept = ["model"].into_iter().chain(dropped.is_none().then_some("base_url"));
             notes.extend(kept.filter(|name| self.saved.get(&Address::of([name])).is_some()).map(|name| {
                 format!("the saved {name} now applies to this provider; `caravan config unset {name}` removes it")
             }));
         }
         notes
     }
+}
+
+fn is_provider(address: &Address) -> bool {
+    let provider = Address::of(["provider"]);
+    *address == provider || *address == provider.in_orchestrator()
 }
 
 impl Settings {
@@ -41,6 +79,10 @@ impl Settings {
         if self.config_path.exists() {
             edit(&self.config_path, |file| {
                 removed = file.unset_everywhere(address)?;
+                // The next provider would inherit the address, and send its key there.
+                if removed && is_provider(address) {
+                    file.unset_everywhere(&Address::of(["base_url"]))?;
+                }
                 Ok(())
             })?;
         }

@@ -7,7 +7,7 @@ use caravan::agent::Aid;
 use caravan::message::Secrets;
 use caravan::model::remote::RetryLevel;
 use caravan::model::{CallMode, Effort, Size};
-use caravan::policy::{Boundary, Mode};
+use caravan::policy::Mode;
 use caravan::sandbox::backend;
 use caravan::tool::Profile;
 use serde_json::Value;
@@ -203,8 +203,14 @@ table! {
         workspace_writable: bool = Bool, or("true");
         /// More places that may be changed
         writable_roots: Vec<PathBuf> = PATHS;
-        /// Places that may not be read; replaces the default. Caravan's own keys always count
-        secret_paths: Vec<PathBuf> = PATHS, or(Boundary::USUAL_SECRETS);
+        /// Places that may not be read, besides the usual credential files
+        secret_paths: Vec<PathBuf> = PATHS;
+        /// Usual credential files that may be read after all, such as `~/.aws`
+        reveal_paths: Vec<PathBuf> = PATHS;
+        /// Variables with credentials that commands get; their values stay masked
+        pass_variables: Vec<String> = NAMES;
+        /// Names whose values are no secret: commands get them, and they are not masked
+        reveal_variables: Vec<String> = NAMES, applies(Restart);
         /// Command prefixes, tools and hosts that need no approval
         allow: Vec<String> = NAMES;
         /// Command prefixes, tools and hosts that are always refused
@@ -287,6 +293,8 @@ table! {
         /// The complaint, with its line, about a saved provider that does not exist. It waits until
         /// a model is wanted, so that `caravan providers` still works.
         pub(crate) bad_provider: Option<String>,
+        /// The provider that the variables name, if `base_url` comes from them too.
+        pub(crate) base_url_owner: Option<String>,
         /// What was set anywhere, as it was written.
         pub(super) values: Value,
         /// Who set each of those root keys.

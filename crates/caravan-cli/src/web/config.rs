@@ -109,8 +109,7 @@ async fn set(State(cockpit): Shared, Body(Change { key, value }): Body<Change>) 
         return Err(Refusal::bad("that holds the mask of a password: type the value in full"));
     }
     let mut found = for_editing(&cockpit)?;
-    // For a list, nothing is a value.
-    let mut notes = if value.trim().is_empty() && !matches!(kind, Kind::List(_)) {
+    let mut notes = if value.trim().is_empty() {
         found.settings.remove(&address)?;
         vec![format!("{address} is back to its default")]
     } else {
@@ -125,6 +124,7 @@ async fn set(State(cockpit): Shared, Body(Change { key, value }): Body<Change>) 
             notes.push(format!("{flag} outranks it until the server stops"));
         }
     }
+    cockpit.flags().keep_base_url_to(&found.settings.provider);
     saved(&cockpit, &notes)
 }
 

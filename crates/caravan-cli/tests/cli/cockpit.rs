@@ -272,6 +272,50 @@ fn an_ephemeral_key_is_used_and_never_written() {
 }
 
 #[test]
+fn no_spelling_of_an_ephemeral_key_is_written_or_shown_back() {
+    let home = Home::empty().config("credential_store = 'ephemeral'\nprovider = 'openai'\n");
+    let (path, cockpit) = (home.state().join("config.toml"), Cockpit::start(&home));
+    for (key, value) in [
+        ("api_key", "HUSH-older"),
+        ("openai_api_key", "HUSH-old"),
+        ("search_api_key", "HUSH-search"),
+        ("providers.openai.headers.x-api-key", "HUSH-header"),
+        ("base_url", "https://llm.example/v1?api-version=2&key=HUSH-query"),
+    ] {
+        let reply = cockpit.gives(200, "POST /api/config", json!({"key": key, "value": value}));
+        holds(&reply.to_string(), "ephemeral");
+    }
+    lacks(&home.read(path), "HUSH");
+    let shown = cockpit.gives(200, "GET /api/config", json!({})).to_string();
+    holds(&shown, "?api-version=2&key=********");
+    lacks(&shown, "HUSH");
+}
+
+#[test]
+fn an_emptied_list_returns_to_its_default() {
+    let home = Home::empty().config("secret_paths = ['~/notes']\nsafe_commands = ['ls']\n");
+    let cockpit = Cockpit::start(&home);
+    for key in ["secret_paths", "safe_commands"] {
+        let reply = cockpit.gives(200, "POST /api/config", json!({"key": key, "value": ""}));
+        holds(&reply.to_string(), "back to its default");
+    }
+    assert_eq!(home.read(home.state().join("config.toml")), "");
+}
+
+#[test]
+fn a_new_providers_key_does_not_go_to_the_address_that_the_server_started_with() {
+    let (old, new) = (Server::script([]), Server::script([say("Hi.")]));
+    let home = Home::empty().env("CARAVAN_BASE_URL", &old.url()).env("GROQ_API_KEY", "for-groq");
+    let config = format!("provider = 'openai'\n[providers.groq]\nbase_url = '{}'\n", new.url());
+    let home = home.config(&config);
+    let cockpit = Cockpit::start(&home);
+    cockpit.gives(200, "POST /api/config", json!({"key": "provider", "value": "groq"}));
+    cockpit.gives(200, "POST /api/chat", json!({"message": "Hello"}));
+    assert_eq!(new.requests()[0].headers["authorization"], "Bearer for-groq");
+    assert!(old.received().iter().all(|request| !request.headers.contains_key("authorization")));
+}
+
+#[test]
 fn over_ssh_it_prints_the_tunnel_and_a_taken_port_is_named() {
     let home = Home::empty().env("USER", "ada").env("CARAVAN_WEB_TOKEN", "my-own-token");
     lacks(&Cockpit::start(&home).stop().success().stderr, "ssh");

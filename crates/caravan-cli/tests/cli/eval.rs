@@ -146,7 +146,8 @@ fn the_thinking_mode_and_its_budget_reach_the_model() {
     let reply = json!({"content": [{"type": "text", "text": "Hi"}], "stop_reason": "end_turn"});
     let server = model(move |_| Response::json(200, &reply));
     let home = Home::new(&server).env("ANTHROPIC_API_KEY", "test-key");
-    let model = ["-p", "anthropic", "-m", "claude-haiku-4-5", "--thinking-budget", "2048"];
+    let home = home.env("CARAVAN_PROVIDER", "anthropic");
+    let model = ["-m", "claude-haiku-4-5", "--thinking-budget", "2048"];
     let run = ["eval", "--only", "reply-fact", "--thinking-modes", "both"];
     home.caravan(&[&run[..], &model].concat()).success();
     let budgets =

@@ -272,8 +272,8 @@ fn a_cut_never_shows_part_of_a_key_and_a_rewrite_never_loses_one() {
         lacks(&result, "sk-");
         lacks(&result, "bnm");
     }
-    holds(&rewritten, "stands for a key");
-    holds(&scene.read(".env"), KEY);
+    holds(&rewritten, "Replaced");
+    assert_eq!(scene.read(".env"), format!("K={KEY}\nN=2\n"));
 }
 
 #[test]

@@ -28,6 +28,7 @@ mod plugins;
 mod prompt;
 mod repl;
 mod resume;
+mod secrets;
 mod sessions;
 mod setup;
 mod shell;

@@ -214,7 +214,7 @@ fn a_project_below_the_folder_of_the_config_can_be_changed() {
     });
     let [_, _, state] = scene.run(&[], [bash("touch a"), write("b", ""), write("../logs/c", "")]);
     assert!(scene.has("a") && scene.has("b"));
-    holds(&state, "Caravan's own config or state");
+    holds(&state, "is a secret");
 }
 
 #[test]
@@ -501,6 +501,22 @@ fn a_question_shows_control_characters_inert() {
     answer(&mut terminal, "+\\u{1b}[8mhidden", "n");
     assert_eq!(terminal.wait(), 0);
     holds(&terminal.screen(), "│ touch a #");
+}
+
+#[test]
+fn a_question_masks_a_files_keys_and_no_part_of_a_command() {
+    let scene = Scene::new(|home| home.file("../outside/.env", "API_KEY=HUSH-key\nPORT=1\n"));
+    let steps = [
+        write("../outside/.env", "API_KEY=[REDACTED:key]\nPORT=2\n"),
+        escalated("MY_TOKEN=abcd;touch$IFS./a"),
+    ];
+    let mut terminal = Pty::spawn(&scene.agent(&[], steps));
+    terminal.expect(" API_KEY=[REDACTED:key]");
+    answer(&mut terminal, "+PORT=2", "y");
+    answer(&mut terminal, "MY_TOKEN=abcd;touch$IFS./a", "n");
+    assert_eq!(terminal.wait(), 0);
+    assert!(!terminal.screen().contains("HUSH"));
+    assert_eq!(scene.read("../outside/.env"), "API_KEY=HUSH-key\nPORT=2\n");
 }
 
 #[test]

@@ -43,7 +43,7 @@ impl Run<'_> {
         request.cache_key = self.session.id().into();
         let repaired =
             output.repair(&self.agent.model, request, &answer, &problem, &self.events).await?;
-        let repaired = self.agent.policy().workspace().secrets().redact(repaired);
+        let repaired = self.agent.policy().workspace().secrets().redact_known(repaired);
         self.note("Give that answer as JSON.")?;
         self.record(Message::new(Role::Assistant, &repaired))?;
         Ok(repaired)

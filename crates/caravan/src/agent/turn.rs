@@ -23,7 +23,7 @@ impl Run<'_> {
         };
         self.make_room(setup, trigger).await?;
         let Reply { mut message, usage, stop } = self.ask_until_it_fits(setup).await?;
-        message.content = self.agent.policy().workspace().secrets().redact(message.content);
+        message.content = self.agent.policy().workspace().secrets().redact_known(message.content);
         if let Some(usage) = usage {
             self.counted = usize::try_from(usage.prompt_tokens)
                 .ok()

@@ -8,7 +8,7 @@ mod event;
 mod image;
 pub(crate) mod json;
 mod schema;
-mod secrets;
+pub(crate) mod secrets;
 mod status;
 mod stream;
 pub(crate) mod text;

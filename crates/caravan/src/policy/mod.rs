@@ -13,6 +13,8 @@ mod mode;
 mod redact;
 mod rules;
 mod safe_commands;
+mod secret_files;
+mod secret_paths;
 mod shell;
 mod workspace;
 

@@ -6,10 +6,12 @@ use std::ffi::OsString;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{PoisonError, RwLock, RwLockReadGuard};
+use std::sync::{OnceLock, PoisonError, RwLock, RwLockReadGuard};
 
 use tokio::sync::watch;
 
+use super::secret_files::{self, SecretFiles};
+use super::{Operation, secret_paths};
 use crate::fs;
 use crate::message::Secrets;
 use crate::sandbox::Confinement;
@@ -25,34 +27,37 @@ pub struct Boundary {
     pub writable_roots: Vec<PathBuf>,
     /// Files and trees that may not be read.
     pub secret_paths: Vec<PathBuf>,
+    /// Trees within `secret_paths` that the file tools may read, though commands may not.
+    pub tool_readable_paths: Vec<PathBuf>,
     /// The harness's own config and state, which may never be changed.
     pub protected_paths: Vec<PathBuf>,
     /// Where confined tools keep their caches. It is made if need be.
     pub tool_cache: Option<PathBuf>,
     /// Whether the network may be used.
     pub network: bool,
-    /// Variables that no child inherits.
+    /// Variables that no child inherits, besides those that look as if they hold a credential.
     pub hidden_variables: Vec<String>,
+    /// Variables that children inherit even so. Their values are still masked.
+    pub passed_variables: Vec<String>,
     /// Values that neither the model nor a record ever sees.
     pub secrets: Secrets,
 }
 
 impl Boundary {
-    /// Where programs keep credentials, written as in the `secret_paths` setting: with `~/`, between commas.
-    #[doc(hidden)]
-    pub const USUAL_SECRETS: &str = "~/.ssh, ~/.gnupg, ~/.aws, ~/.azure, ~/.config/gcloud, ~/.kube, \
-        ~/.docker/config.json, ~/.netrc, ~/.git-credentials, ~/.config/git/credentials, ~/.config/gh, \
-        ~/.config/glab-cli, ~/.config/rclone, ~/.s3cfg, ~/.globus, ~/.pgpass, ~/.my.cnf, ~/.npmrc, \
-        ~/.pypirc, ~/.cargo/credentials, ~/.cargo/credentials.toml, ~/.kaggle, ~/.vault-token, \
-        ~/.password-store, ~/.local/share/keyrings, ~/.Xauthority, ~/.bash_history, ~/.zsh_history, \
-        ~/.mozilla, ~/.config/google-chrome, ~/.config/chromium, ~/.codex/auth.json, \
-        ~/.claude/.credentials.json, ~/Library/Keychains";
-
     /// Where programs and Caravan keep the user's credentials, for [`secret_paths`](Self::secret_paths).
     pub fn usual_secrets() -> Vec<PathBuf> {
         let Some(home) = std::env::home_dir() else { return Vec::new() };
-        let paths = Self::USUAL_SECRETS.split(", ").chain(["~/.caravan"]);
-        paths.map(|path| home.join(path.trim_start_matches("~/"))).collect()
+        secret_paths::USUAL.iter().chain(&[".caravan"]).map(|path| home.join(path)).collect()
+    }
+
+    /// Whether children do without a variable. A credential in it is masked from now on, either way.
+    fn withholds(&self, name: &str, value: &str) -> bool {
+        // Without these, downloads would fail, or come from the public index instead of the site's.
+        let is_route = value.contains("://")
+            && ["PROXY", "INDEX", "REGISTRY"].iter().any(|word| name.to_uppercase().contains(word));
+        let is_credential = self.secrets.add_variable(name, value) && !is_route;
+        let is_in = |names: &[String]| names.iter().any(|listed| listed == name);
+        (is_credential || is_in(&self.hidden_variables)) && !is_in(&self.passed_variables)
     }
 }
 
@@ -67,8 +72,15 @@ pub struct Workspace {
     endings: watch::Sender<()>,
     confinement: RwLock<Confinement>,
     protected: Vec<PathBuf>,
+    tool_readable: Vec<PathBuf>,
     env: Vec<(OsString, OsString)>,
+    /// The names of our variables that are not in `env`.
+    withheld: Vec<String>,
+    passed: Vec<String>,
+    /// The credentials that a shell's start-up files set. They are read at the first call.
+    set_at_startup: OnceLock<Vec<String>>,
     secrets: Secrets,
+    secret_files: SecretFiles,
     warnings: Vec<String>,
 }
 
@@ -84,11 +96,11 @@ impl Workspace {
         )?;
         let temp = scratch.path().canonicalize()?.join("tmp");
         fs::create_private_dir(&temp)?;
+        let (withheld, env): (Vec<_>, _) = std::env::vars_os().partition(|(name, value)| {
+            boundary.withholds(&name.to_string_lossy(), &value.to_string_lossy())
+        });
         // A sandbox can grant only what exists. Without a cache, tools keep theirs in `temp`.
         let tool_cache = boundary.tool_cache.filter(|cache| fs::create_private_dir(cache).is_ok());
-        let is_hidden = |name: &OsString| {
-            boundary.hidden_variables.iter().any(|hidden| name == hidden.as_str())
-        };
         let mut workspace = Self {
             home: std::env::home_dir().as_ref().map(resolved),
             scratch: scratch.keep().canonicalize()?,
@@ -103,8 +115,16 @@ impl Workspace {
                 network: boundary.network,
             }),
             protected: boundary.protected_paths.iter().map(resolved).collect(),
-            env: std::env::vars_os().filter(|(name, _)| !is_hidden(name)).collect(),
+            tool_readable: boundary.tool_readable_paths.iter().map(resolved).collect(),
+            env,
+            withheld: withheld
+                .into_iter()
+                .filter_map(|(name, _)| name.into_string().ok())
+                .collect(),
+            passed: boundary.passed_variables,
+            set_at_startup: OnceLock::new(),
             secrets: boundary.secrets,
+            secret_files: SecretFiles::default(),
             warnings: Vec::new(),
             root,
         };
@@ -124,9 +144,37 @@ impl Workspace {
         self.limits().clone()
     }
 
-    /// The environment of a child: ours, without the variables that hold keys.
+    /// The environment of a child: ours, without the variables that hold credentials.
     pub fn env(&self) -> Vec<(OsString, OsString)> {
         self.env.clone()
+    }
+
+    /// The variables that children do without, even if a start-up file sets them again.
+    pub(crate) fn withheld_variables(&self) -> impl Iterator<Item = &str> {
+        let from_files = self.set_at_startup.get().into_iter().flatten();
+        let from_files = from_files.filter(|name| {
+            !self.passed.contains(name) && self.env.iter().all(|(kept, _)| kept != name.as_str())
+        });
+        self.withheld.iter().chain(from_files).map(String::as_str)
+    }
+
+    /// Learns the credentials in the files near what a call touches, so that they are masked. It blocks.
+    pub(crate) fn learn_secrets(&self, operations: &[Operation]) {
+        self.set_at_startup.get_or_init(|| {
+            self.secret_files.search(&self.root, secret_files::MAX_FOLDERS, &self.secrets);
+            secret_files::learn_startup_files(self.home.as_deref(), &self.secrets)
+        });
+        for operation in operations {
+            if let Operation::Exec { dir, .. } | Operation::FileSearch { path: dir } = operation {
+                self.secret_files.search(dir, 1, &self.secrets);
+            }
+            operation.path().into_iter().for_each(|path| self.learn_secrets_in(path));
+        }
+    }
+
+    /// Learns the credentials in a file such as `.env`, before it is shown to a model. It blocks.
+    pub fn learn_secrets_in(&self, path: &Path) {
+        self.secret_files.consider(path, &self.secrets);
     }
 
     /// Why a tree that was meant to be writable is not, a sentence each.
@@ -140,7 +188,8 @@ impl Workspace {
             && path
                 .file_name()
                 .is_some_and(|name| name == "environ" || name == "mem" || name == "kcore");
-        is_process_memory || self.limits().secret.iter().any(|secret| path.starts_with(secret))
+        let is_in = |trees: &[PathBuf]| trees.iter().any(|tree| path.starts_with(tree));
+        is_process_memory || (is_in(&self.limits().secret) && !is_in(&self.tool_readable))
     }
 
     /// Whether [`is_secret`](Self::is_secret) can be true of anything in `tree`.

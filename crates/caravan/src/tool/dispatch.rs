@@ -134,22 +134,29 @@ impl Dispatcher {
         mut arguments: Value,
         scope: &Scope,
     ) -> Result<Ready, Output> {
-        let args = entry.check(&mut arguments).map_err(|problem| entry.mismatch(&problem))?;
+        let mut args = entry.check(&mut arguments).map_err(|problem| entry.mismatch(&problem))?;
         let declared = entry.tool.access(&args).0;
         let (bench, tool, unresolved) =
             (self.bench.clone(), entry.spec.name.clone(), declared.clone());
+        let written = arguments.clone();
         // Parsing a long command takes a while.
         let judged = blocking(move || {
             let operations = unresolved.into_iter().map(|operation| resolve(&bench, operation));
             let operations = operations.collect::<Result<Vec<_>, _>>()?;
+            bench.policy.workspace().learn_secrets(&operations);
             Ok((
+                super::masks::restored(&written, &operations, &bench.policy)?,
                 bench.policy.decide(&tool, &operations),
                 bench.policy.risk(&operations),
                 operations,
             ))
         });
-        let (decision, risk, operations) =
+        let (restored, decision, risk, operations) =
             judged.await.flatten().map_err(|error| Output::failure(error.0))?;
+        // The tool alone gets the real values. Hooks and records keep the markers.
+        if let Some(mut restored) = restored {
+            args = entry.check(&mut restored).map_err(|problem| entry.mismatch(&problem))?;
+        }
         Ok(Ready {
             entry: entry.clone(),
             args,
@@ -196,10 +203,12 @@ impl Dispatcher {
             return true;
         };
         let preview = ready.entry.tool.preview(&ready.args, &ready.cx).await;
-        let detail = policy
-            .workspace()
-            .secrets()
-            .redact(preview.unwrap_or_else(|| format!("{:#}", ready.call.arguments)));
+        let detail = preview.unwrap_or_else(|| format!("{:#}", ready.call.arguments));
+        // A diff shows the user's file. Any other call is the model's text, and is approved as it is.
+        let detail = match written_paths(&ready.call).is_empty() {
+            true => policy.workspace().secrets().redact_known(detail),
+            false => policy.workspace().secrets().redact(detail),
+        };
         let question = policy.question(&ready.call.tool, &ready.call.operations, reason, detail);
         let answer = approver.ask(&question).await;
         let goes_on = answer != Answer::Abort;
@@ -223,6 +232,7 @@ impl Dispatcher {
                 let work = entry.tool.run(args, &cx);
                 let mut output = self.answering(work, requests, &call).await;
                 add_refusals(&mut output, &cx);
+                super::masks::explain_withheld(&mut output, &call.operations, policy.workspace());
                 check.finish(&mut output, &cx).await;
                 (if approved { Verdict::RequireApproval } else { Verdict::Allow }, output)
             }
@@ -304,7 +314,7 @@ impl Dispatcher {
                     .policy
                     .workspace()
                     .secrets()
-                    .redact(touched.collect::<Vec<_>>().join("\n")),
+                    .redact_known(touched.collect::<Vec<_>>().join("\n")),
                 prefix: None,
                 confinable: false,
             };

@@ -8,6 +8,7 @@ mod dispatch;
 mod freshness;
 mod function;
 pub mod lsp;
+mod masks;
 pub mod mcp;
 mod profile;
 mod search;

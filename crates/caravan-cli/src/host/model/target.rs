@@ -89,7 +89,17 @@ impl<'a> Target<'a> {
 
     pub(crate) fn endpoint(&self) -> anyhow::Result<Endpoint> {
         let mut endpoint = self.unsigned()?.secrets(self.settings.secrets.clone());
+        let owner = self.settings.base_url_owner.as_deref();
+        let other = owner.filter(|owner| self.is_active() && !same_provider(owner, self.name));
         endpoint = match self.key() {
+            Key::Variable(_) | Key::Stored(_) | Key::Command(_) if let Some(other) = other => {
+                return Err(Failure::config(format!(
+                    "CARAVAN_BASE_URL is the address of {other}, so the key of {} is not sent there: \
+                     unset it, or pass --base-url",
+                    self.name
+                ))
+                .into());
+            }
             Key::Variable(key) | Key::Stored(key) => endpoint.key(key.expose_secret().to_owned()),
             Key::Command(command) => endpoint.key(KeyCommand::new(self.name, command)),
             Key::NotNeeded => endpoint,

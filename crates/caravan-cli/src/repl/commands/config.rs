@@ -51,6 +51,9 @@ pub(super) async fn editing(repl: &mut Repl, name: &str, arguments: Vec<String>)
     let follows_provider =
         |key: &str| is_changed("provider") && ["model", "base_url"].contains(&key);
     flags.switches.retain(|key, _| !is_changed(key) && !follows_provider(key));
+    if is_changed("provider") {
+        flags.keep_base_url_to(&repl.settings.provider);
+    }
     result.and(repl.reload(flags))
 }
 

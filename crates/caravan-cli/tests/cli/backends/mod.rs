@@ -5,6 +5,7 @@ mod boundary;
 mod cluster;
 mod command;
 mod lab;
+mod secrets;
 mod sockets;
 mod stopping;
 mod undo;

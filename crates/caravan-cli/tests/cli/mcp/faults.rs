@@ -31,6 +31,20 @@ fn waiting_for(tool: &'static str, first: Response) -> Server {
 }
 
 #[test]
+fn a_server_gets_the_users_token_but_the_model_does_not_and_no_marker_is_sent() {
+    let Some(_) = python() else { return };
+    let scene =
+        Scene::new(|home| patient(home, &odd("odd", "plain")).env("GH_TOKEN", "HUSH-github"));
+    let steps = [
+        call("odd_env", json!({"names": ["GH_TOKEN"]})),
+        call("odd_change", json!({"text": "[REDACTED:key]"})),
+    ];
+    let [shown, refused] = scene.run(&["--permissions", "auto"], steps);
+    assert!(shown.starts_with("[REDACTED:key]\n"), "{shown}");
+    holds(&refused, "stands for a key");
+}
+
+#[test]
 fn pages_are_followed_until_a_cursor_repeats_and_long_names_are_mapped_back() {
     let Some(_) = python() else { return };
     let scene = scene(&odd("odd", "plain"));

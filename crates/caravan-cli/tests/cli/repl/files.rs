@@ -30,6 +30,14 @@ fn a_mentioned_file_picture_or_directory_is_attached() {
 }
 
 #[test]
+fn a_mentioned_file_is_attached_without_its_credentials() {
+    let mut chat =
+        Chat::with([say("seen")], |home| home.file(".env", "lab_key = HUSH-lab\nPORT=1\n"));
+    let request = chat.enter("Explain @.env").shows("seen").request().to_string();
+    holds(&request, "lab_key = [REDACTED:key]\\nPORT=1");
+}
+
+#[test]
 fn a_secret_or_binary_file_is_refused_and_the_message_is_kept() {
     let mut chat = Chat::with([], |home| {
         let key = home.home().join(".ssh/id");

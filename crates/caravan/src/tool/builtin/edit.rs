@@ -55,7 +55,11 @@ pub(super) fn numbered(file: &[u8], skip: usize, lines: usize) -> String {
         .skip(skip)
         .take(lines.min(SHOWN_LINES));
     let shown = shown.map(|(line, number): (_, usize)| {
-        format!("{number}: {}", text::clip(&line.to_str_lossy(), LINE_BYTES))
+        // The cut falls between words, since half a key would not be recognised and masked.
+        let line = line.to_str_lossy();
+        let start = text::head(&line, LINE_BYTES);
+        let between = start.rfind([' ', '"', '\'', '=', ',']).filter(|_| start.len() < line.len());
+        format!("{number}: {}", text::clip(&line, between.map_or(LINE_BYTES, |at| at + 1)))
     });
     shown.collect::<Vec<_>>().join("\n")
 }

@@ -45,6 +45,7 @@ impl Plan {
         let workspace = policy.workspace();
         let folder =
             if route == Route::Sandbox { workspace.temp() } else { workspace.scratch().to_owned() };
+        let init = if saved.is_none() { without_credentials(init, workspace) } else { init };
         let script = Script::write(&folder, saved.as_deref(), init.as_deref(), &dir, &command)?;
 
         let mut env = workspace.env();
@@ -67,6 +68,21 @@ impl Plan {
             _ => exec.on_host().supervised()?,
         };
         Ok((launch, script))
+    }
+}
+
+/// `init`, and then what takes back the credentials that it or `BASH_ENV` has brought in from a
+/// start-up file. One that `init` itself assigns is the user's choice.
+fn without_credentials(init: Option<String>, workspace: &Workspace) -> Option<String> {
+    let text = init.as_deref().unwrap_or_default();
+    let is_identifier =
+        |name: &str| name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
+    let names = workspace.withheld_variables();
+    let names: Vec<_> =
+        names.filter(|name| is_identifier(name) && !text.contains(&format!("{name}="))).collect();
+    match names.is_empty() {
+        true => init,
+        false => Some(format!("{text}\nunset -v {} 2>/dev/null", names.join(" "))),
     }
 }
 
