@@ -20,6 +20,17 @@ pub(super) struct Assignment<'a> {
 
 /// The assignment to the word at `name`, if there is one.
 pub(super) fn after(text: &str, name: Range<usize>) -> Option<Assignment<'_>> {
+    // Nearly every word is turned away here, which keeps large texts quick.
+    let may_be_one = match text.as_bytes()[name.end..] {
+        [b' ', next, ..] if next.is_ascii_alphanumeric() => text[..name.start].ends_with("--"),
+        [next, ..] => {
+            matches!(next, b'=' | b':' | b'>' | b' ' | b'\t' | b'\\' | b'"' | b'\'' | b']')
+        }
+        [] => false,
+    };
+    if !may_be_one {
+        return None;
+    }
     let (before, rest) = (&text[..name.start], &text[name.end..]);
     let name = &text[name];
     let sign = rest.trim_start_matches(['\\', '"', '\'', ']']).trim_start_matches([' ', '\t']);

@@ -11,7 +11,7 @@ use super::scan::{end_of, is_word_byte};
 
 /// Each prefix, with the least that follows it.
 #[rustfmt::skip]
-const PREFIXES: &[(&str, usize)] = &[
+pub(super) const PREFIXES: &[(&str, usize)] = &[
     // Models and experiments.
     ("sk-", 20), ("gsk_", 40), ("xai-", 40), ("nvapi-", 40), ("pplx-", 40), ("csk-", 40), ("r8_", 37),
     ("tgp_v1_", 40), ("api_org_", 34), ("wandb_v1_", 40), ("lsv2_", 40), ("tvly-", 30), ("pnu_", 36),
@@ -31,7 +31,11 @@ const PREFIXES: &[(&str, usize)] = &[
 /// The key that starts with the word at `word`, if it is one.
 pub(super) fn key(text: &str, word: Range<usize>) -> Option<Range<usize>> {
     const SHORTEST: usize = 20;
-    if word.len() < SHORTEST && !matches!(text.as_bytes().get(word.end), Some(b'.' | b'~')) {
+    let starts_dotted_key = matches!(
+        &text.as_bytes()[word.clone()],
+        b"ya29" | b"hvs" | b"hvb" | b"dp" | b"SG" | b"sha256" | [b'e', b'y', b'J', ..]
+    );
+    if word.len() < SHORTEST && !starts_dotted_key {
         return None;
     }
     if is_whole_key(&text[word.clone()]) {
@@ -42,7 +46,9 @@ pub(super) fn key(text: &str, word: Range<usize>) -> Option<Range<usize>> {
     let is_web_token = rest.starts_with("eyJ") && text[word.end..].starts_with(".eyJ");
     let (prefix, least) = match is_web_token {
         true => ("eyJ", 30),
-        false => *PREFIXES.iter().find(|(prefix, _)| rest.starts_with(prefix))?,
+        false => *PREFIXES.iter().find(|(prefix, _)| {
+            prefix.as_bytes()[0] == rest.as_bytes()[0] && rest.starts_with(prefix)
+        })?,
     };
     let has_dots = is_web_token || prefix.ends_with('.') || prefix.starts_with("gl");
     let mut end = end_of(rest, prefix.len(), is_word_byte);

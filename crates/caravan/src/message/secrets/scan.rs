@@ -20,6 +20,10 @@ pub(super) fn credentials(text: &str, revealed: &BTreeSet<String>) -> Vec<Range<
         }
         let word = at..end_of(text, at, is_word_byte);
         at = word.end;
+        // Most words in a table are numbers, which are neither keys nor names.
+        if byte.is_ascii_digit() && bytes[at - 1].is_ascii_digit() {
+            continue;
+        }
         if let Some(key) = formats::key(text, word.clone()) {
             at = key.end;
             found.push(key);

@@ -36,6 +36,13 @@ fn a_key_is_known_by_its_format() {
 }
 
 #[test]
+fn every_prefix_is_reached() {
+    for (prefix, least) in formats::PREFIXES {
+        assert_eq!(redact(&format!("{prefix}{}", noise(*least))), MARKER, "{prefix}");
+    }
+}
+
+#[test]
 fn a_value_is_known_by_its_name_or_its_place() {
     let random = noise(32);
     let cases = [
