@@ -97,6 +97,8 @@ pub(crate) fn report_usage(usage: &clap::Error) -> ExitCode {
         let mut report = as_json(&Failure::config(error).into());
         (report["transcript"], report["session"]) = (Value::Null, Value::Null);
         (report["changed"], report["changed_count"]) = (json!([]), json!(0));
+        report["refused"] = json!([]);
+        report["refused_count"] = json!(0);
         outln!("{report}");
     }
     exit_code(ErrorCode::Config)

@@ -24,6 +24,7 @@ use super::models::Models;
 use super::plan::{Plan, Task};
 use crate::failure::{self, Failure};
 use crate::host;
+use crate::host::refusals::RefusalSink;
 use crate::settings::{EMBEDDED, Settings, Source};
 
 /// How often a task is taken up again when the provider fails it but answers others.
@@ -105,7 +106,8 @@ impl Crew<'_> {
 
     async fn work(&self, task: &Task, session: &mut Session) -> anyhow::Result<Option<Record>> {
         let (began, spent, mut goes) = (Instant::now(), Budget::default(), 0);
-        let events = self.events.charging(&spent);
+        let refusals = RefusalSink::new(&self.models.settings.secrets);
+        let events = self.events.charging(&spent).also_to(refusals.clone());
         let result = loop {
             goes += 1;
             match self.run(task, session, &events).await {
@@ -136,6 +138,7 @@ impl Crew<'_> {
             usage: spent.usage(),
             cost: spent.cost(),
             seconds: began.elapsed().as_millis() as f64 / 1e3,
+            refusals: refusals.refusals(),
             ..Record::default()
         };
         Ok(Some(match result {

@@ -18,6 +18,7 @@ use serde_json::Value;
 
 use super::plan::{Plan, Task};
 use crate::failure::Failure;
+use crate::host::refusals::Refusals;
 
 const VERSION: u32 = 1;
 const MAX_FILE: u64 = 2_000_000_000;
@@ -45,6 +46,8 @@ pub(super) struct Record {
     /// The first of the paths that it changed, and how many there are. Unknown if undo was off.
     pub(super) changed: Option<Vec<String>>,
     pub(super) changed_count: Option<usize>,
+    #[serde(flatten)]
+    pub(super) refusals: Refusals,
 }
 
 pub(super) enum Standing {

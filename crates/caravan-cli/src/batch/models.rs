@@ -85,7 +85,7 @@ type Key = (Option<String>, Option<String>);
 
 pub(super) struct Models<'a> {
     plan: &'a Plan,
-    settings: &'a Settings,
+    pub(super) settings: &'a Settings,
     built: Mutex<HashMap<Key, Arc<dyn Model>>>,
 }
 

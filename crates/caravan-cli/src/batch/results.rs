@@ -60,7 +60,18 @@ fn row(task: &Task, plan: &Plan, folder: &Folder) -> anyhow::Result<Value> {
     let (provider, seconds) =
         record.as_ref().map(|done| (done.provider.clone(), done.seconds)).unzip();
     let Record {
-        ok, result, error, code, model, turns, usage, cost, changed, changed_count, ..
+        ok,
+        result,
+        error,
+        code,
+        model,
+        turns,
+        usage,
+        cost,
+        changed,
+        changed_count,
+        refusals,
+        ..
     } = record.unwrap_or_default();
     let values = task.values.iter().map(|value| json!(value));
     let input: Map<_, _> = plan.wording.columns.iter().cloned().zip(values).collect();
@@ -70,6 +81,7 @@ fn row(task: &Task, plan: &Plan, folder: &Folder) -> anyhow::Result<Value> {
         "error": error, "code": code, "provider": provider, "model": model, "turns": turns,
         "usage": usage, "cost": cost, "seconds": seconds,
         "changed": changed, "changed_count": changed_count,
+        "refused": refusals.refused, "refused_count": refusals.refused_count,
         "dir": task.dir, "out": out.map(|out| out.to_string_lossy().into_owned()),
     }))
 }

@@ -16,6 +16,7 @@ use super::contract::Contract;
 use super::input::Attachments;
 use crate::failure::{self, Failure};
 use crate::host::record::Record;
+use crate::host::refusals::{RefusalSink, Refusals};
 use crate::host::{self, first_run, signals};
 use crate::settings::{Flags, Settings};
 use crate::terminal::{TerminalApprover, brief, errln, outln, rule_saver};
@@ -67,6 +68,7 @@ struct Trail {
     /// The command that goes on with it, if it got anywhere.
     resume: Option<String>,
     changed: Arc<ChangedPaths>,
+    refusals: Refusals,
 }
 
 pub(crate) async fn run(args: Args, flags: &Flags) -> anyhow::Result<ExitCode> {
@@ -121,7 +123,9 @@ async fn attempt(args: &Args, flags: &Flags, trail: &mut Trail) -> anyhow::Resul
     let text = args.task.as_deref().unwrap_or_default();
     let extra =
         if args.json { Some(trail.changed.clone() as _) } else { args.contract.event_printer() };
-    let record = Record::open(&settings, args.quiet || args.json, extra);
+    let mut record = Record::open(&settings, args.quiet || args.json, extra);
+    let refusals = RefusalSink::new(&settings.secrets);
+    record.events = record.events.also_to(refusals.clone());
     trail.transcript = record.transcript.clone();
     let has_user = std::io::stdin().is_terminal() || args.attachments.takes_stdin(text);
     let (agent, mut session, plugins) = assemble(args, &settings, has_user, &record)
@@ -130,6 +134,7 @@ async fn attempt(args: &Args, flags: &Flags, trail: &mut Trail) -> anyhow::Resul
     cancel.run_until_cancelled(host::plugins::ready(&plugins, &settings, &record.events)).await;
     let result = work(&agent, &mut session, task, &record, &cancel).await;
     plugins.runtime().shutdown().await;
+    trail.refusals = refusals.refusals();
     trail.session = (!session.messages().is_empty()).then(|| session.id().to_owned());
     trail.resume =
         (session.messages().len() > 1).then(|| resume(args, flags, &settings, session.id()));
@@ -216,5 +221,7 @@ fn report(result: &anyhow::Result<Outcome>, trail: &Trail) -> Value {
     let (paths, count) = trail.changed.0.get().cloned().unwrap_or_default();
     report["changed"] = json!(paths);
     report["changed_count"] = json!(count);
+    report["refused"] = json!(trail.refusals.refused);
+    report["refused_count"] = json!(trail.refusals.refused_count);
     report
 }

@@ -23,7 +23,7 @@ pub(crate) const MODES: [(Mode, &str); 4] = [
         "Commands run confined, and files change only in the workspace. Anything more needs your approval.",
     ),
     (Mode::Ask, "Every change needs your approval."),
-    (Mode::Readonly, "Nothing can be changed."),
+    (Mode::Readonly, "Nothing can be changed. Commands run confined, and can only read."),
     (Mode::Auto, "Everything runs unconfined, and you are not asked."),
 ];
 

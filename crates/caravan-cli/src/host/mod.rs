@@ -13,6 +13,7 @@ pub(crate) mod model;
 pub(crate) mod plugins;
 pub(crate) mod prompt_files;
 pub(crate) mod record;
+pub(crate) mod refusals;
 pub(crate) mod rig;
 pub(crate) mod sandbox;
 pub(crate) mod session;

@@ -172,7 +172,8 @@ impl Desk {
         let result = loop {
             match tokio::time::timeout(TICK, &mut work).await {
                 Ok(result) => break result,
-                Err(_) => view.tick(),
+                Err(_) if view.tick().is_break() => self.interrupts.stop_work(),
+                Err(_) => {}
             }
         };
         modes::mark_pastes(false);

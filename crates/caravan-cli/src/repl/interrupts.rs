@@ -49,6 +49,13 @@ impl Interrupts {
         result
     }
 
+    /// Stops the work in hand, as Ctrl-C does, but never exits.
+    pub(super) fn stop_work(&self) {
+        if let Some(work) = &*self.work() {
+            work.cancel.cancel();
+        }
+    }
+
     fn interrupt(&self) {
         if let Some(work) = &mut *self.work() {
             work.cancel.cancel();

@@ -124,6 +124,14 @@ pub(crate) fn choices(question: &Question) -> Vec<Choice> {
         choices.push(('p', format!("any `{prefix}`, for the session")));
         choices.push(('s', format!("any `{prefix}`, saved in the config")));
     }
+    if !question.install_folders.is_empty() {
+        let folders = question.install_folders.iter().map(|folder| folder.display().to_string());
+        let folders = folders.collect::<Vec<_>>().join(", ");
+        choices.push((
+            'i',
+            format!("keep it confined, and grant the network and writing in {folders}"),
+        ));
+    }
     if question.confinable {
         choices.push(('k', "keep it confined, and grant the network".into()));
         choices.push(('w', "keep it confined, and grant a writable path".into()));
@@ -159,6 +167,7 @@ impl Choice {
                 }
                 Answer::Prefix
             }
+            'i' => Answer::Install,
             'k' => Answer::Network,
             'w' if !text.is_empty() => Answer::Writable(text.into()),
             'r' if !text.is_empty() => Answer::Refuse(Some(text)),

@@ -55,7 +55,8 @@ pub(crate) fn fails(ran: Ran, exit: i32, code: &str, cause: &str) -> Ran {
     let ran = ran.exits(exit).says(cause);
     let report = ran.json();
     let keys: Vec<_> = report.as_object().unwrap().keys().collect();
-    assert_eq!(keys, ["ok", "error", "code", "transcript", "session", "changed", "changed_count"]);
+    let expected = "ok error code transcript session changed changed_count refused refused_count";
+    assert_eq!(keys, expected.split(' ').collect::<Vec<_>>());
     assert_eq!((&report["ok"], &report["code"]), (&json!(false), &json!(code)), "{report}");
     assert!(report["error"].as_str().unwrap().contains(cause), "{report}");
     ran
@@ -272,6 +273,19 @@ fn cycles_and_repeats_with_long_output_are_noticed_too() {
 }
 
 #[test]
+fn polling_with_sleeps_is_waiting_and_without_them_a_loop() {
+    let (ran, server) =
+        run((0..7).map(|_| bash("sleep 1; cat a.txt")).chain([finish("Done")]), &[]);
+    ran.success();
+    assert!(server.results().iter().all(|result| !result.contains("same result")));
+    let polls = (0..7).flat_map(|_| [bash("sleep 1"), read("a.txt")]);
+    run(polls.chain([finish("Done")]), &[]).0.success();
+
+    let polls = [bash("sleep 1")].into_iter().chain((0..50).map(|_| bash("echo sleep 9")));
+    fails(run(polls, &[]).0, 1, "ERR_TASK_FAILED", "same bash call 6 times");
+}
+
+#[test]
 fn the_same_check_after_each_new_edit_is_no_repeat() {
     let edit = |round| call("write_file", json!({"path": "b", "content": format!("{round}")}));
     let rounds = (0..8).flat_map(|round| [edit(round), bash("false")]);
@@ -458,7 +472,7 @@ fn the_transcript_is_private_and_keeps_the_events_of_its_first_version() {
     let script = [
         Response::json(503, &json!({"error": {"message": "busy"}})),
         say(r#"{"name": "read_file", "arguments": {"path": "a.txt"}}"#),
-        calls(&[("fly", json!({})), ("bash", json!({"command": "true"}))]),
+        calls(&[("fly", json!({})), ("touch", json!({"path": "b"}))]),
         call("summarize", json!({"reason": "tidy"})),
         say("The file a.txt holds one apple."),
         call("finish", json!({"summary": "No more", "success": false})),

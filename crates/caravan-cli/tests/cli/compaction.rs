@@ -399,12 +399,12 @@ fn each_request_extends_the_last_across_resumes_and_changes_of_mode() {
         let server = Model::new(128_000, steps).serve();
         let home = home(&server).env("CARAVAN_TOOL_CALL_MODE", mode);
         home.caravan(&["agent", TASK, "--session", "s", "--max-turns", "2"]).exits(1);
-        home.caravan(&["agent", "--session", "s", "--permissions", "readonly"]).success();
+        home.caravan(&["agent", "--session", "s", "--permissions", "ask"]).success();
         home.caravan(&["agent", "And again", "--continue", "--permissions", "auto"]).success();
         let requests = server.requests();
         assert_eq!(requests.len(), 5);
         assert!(requests.windows(2).all(|pair| extends(&pair[0], &pair[1])), "{mode}");
-        assert!(has(&requests[2], "mode is now readonly"));
+        assert!(has(&requests[2], "mode is now ask"));
     }
 }
 

@@ -139,9 +139,9 @@ fn file_tools_read_no_secret_in_any_mode_but_auto() {
 }
 
 #[test]
-fn readonly_and_an_unattended_ask_change_nothing() {
+fn readonly_with_no_sandbox_and_an_unattended_ask_change_nothing() {
     for (mode, cause) in [("readonly", "readonly"), ("ask", NEEDS_APPROVAL)] {
-        let scene = Scene::new(|home| home.file("a", "old"));
+        let scene = Scene::new(|home| without_sandbox(home).file("a", "old"));
         let [shown, refused @ ..] = scene.run(
             &["--permissions", mode],
             [
@@ -238,7 +238,7 @@ fn what_git_would_run_is_guarded_or_its_change_is_reported() {
 }
 
 #[test]
-fn a_command_leaves_the_sandbox_only_if_every_part_is_allowed() {
+fn a_whole_line_leaves_the_sandbox_only_if_every_part_is_allowed() {
     let scene = Scene::configured("allow = ['pwd', 'mkdir -p']");
     let mixed = [
         "pwd; touch ../outside/m",
@@ -313,7 +313,7 @@ fn slurm_queries_run_unasked_from_the_users_own_path() {
         ],
     );
     let ran = scene.read("../outside/ran").replace(scene.outside().to_str().unwrap(), "");
-    assert_eq!(ran, "/squeue -u me \n/scontrol show job 7 \n");
+    assert_eq!(ran, "/squeue -u me \n/scontrol show job 7 \n/squeue  \n");
     assert!(!scene.has("../outside/m"));
 }
 
@@ -473,6 +473,59 @@ fn k_and_w_grant_one_thing_and_keep_the_command_confined() {
     holds(&home, "holds your home directory");
     assert!(scene.has("../outside/d/b") && scene.has("../outside/d/c"));
     assert!(!scene.has("../outside/a") && !scene.has("../outside/b") && !scene.has("../home/c"));
+}
+
+#[test]
+fn i_grants_the_folders_of_the_environment_that_is_meant_and_no_others() {
+    let scene = Scene::new(|home| {
+        let environments = ["conda", "conda/envs/bio"];
+        let home = environments
+            .iter()
+            .fold(home, |home, name| home.file(format!("../home/{name}/conda-meta/history"), ""));
+        let conda = home.home().join("conda/bin/conda");
+        let home = home.file("../home/venv/pyvenv.cfg", "").file("../home/data/kept", "");
+        home.env("CONDA_EXE", conda.to_str().unwrap())
+    });
+    for (command, folders) in [
+        ("conda install -y -n bio x", "~/.conda, ~/conda/envs/bio, ~/conda/pkgs"),
+        ("conda activate bio; timeout 9 pip install x | tail", "~/conda/envs/bio"),
+        ("conda create -n new", "~/.conda, ~/conda/envs, ~/conda/pkgs"),
+        ("conda install x", "~/.conda, ~/conda"),
+        ("conda install -p ~/data x", "~/.conda, ~/conda/pkgs"),
+        ("cd ~ && . venv/bin/activate && uv pip install x", "~/venv"),
+        ("$HOME/venv/bin/pip3 install x", "~/venv"),
+        ("~/data/bin/pip install x", "~/.local/bin, ~/.local/lib"),
+    ] {
+        let mut terminal = Pty::sized(&scene.agent(&["--quiet"], [escalated(command)]), 50, 500);
+        let folders = folders.replace('~', scene.home().to_str().unwrap());
+        terminal.expect(&format!("grant the network and writing in {folders}\n"));
+        assert_eq!(terminal.send("n").wait(), 0);
+    }
+    let mut terminal = on_terminal(&scene, &[], [escalated("echo pip install x")]);
+    lacks(&terminal.expect("Allow?").screen(), "writing in");
+}
+
+#[test]
+fn json_lists_the_calls_that_were_refused_and_not_those_that_failed() {
+    let scene = Scene::configured("deny = ['rm']");
+    let steps = [bash("false"), bash("rm a"), read("missing"), write("../outside/a", "x")];
+    let report = scene.attempt(&["--json"], steps).success().json();
+    let reason = "Not run: the user's deny rules forbid `rm`";
+    let denied = json!({"tool": "bash", "arguments": {"command": "rm a"}, "reason": reason});
+    assert_eq!([&report["refused_count"], &report["refused"][0]], [&json!(2), &denied]);
+    assert_eq!(report["refused"][1]["arguments"]["path"], "../outside/a");
+    holds(report["refused"][1]["reason"].as_str().unwrap(), NEEDS_APPROVAL);
+    assert_eq!(scene.attempt(&["--json"], []).json()["refused"], json!([]));
+}
+
+#[test]
+fn a_hook_that_routes_a_call_to_the_sandbox_keeps_its_allowed_commands_there() {
+    let hook = r#"[[hooks]]
+        point = 'before_tool'
+        command = """cat >/dev/null; echo '{"route": "sandbox"}'""""#;
+    let scene = Scene::configured(&format!("allow = ['touch']\n{hook}"));
+    scene.run(&[], [bash("touch ../outside/a"), bash("touch ../outside/a here | cat")]);
+    assert!(scene.has("here") && !scene.has("../outside/a"));
 }
 
 #[test]

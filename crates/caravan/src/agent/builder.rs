@@ -118,6 +118,7 @@ impl Builder {
         let Self { model, policy, subagents, tools, hooks, approver, undo, config } = self;
         let tools = tools.unwrap_or_else(|| Live::from_iter([builtin::all()]));
         let inherited = Arc::new(parking_lot::Mutex::new(config.clone()));
+        let inbox = Arc::<parking_lot::Mutex<_>>::default();
         let mut delegation = Toolset::default();
         if !subagents.is_empty() {
             let inheritance = Inheritance {
@@ -126,6 +127,7 @@ impl Builder {
                 hooks: hooks.clone(),
                 approver: approver.clone(),
                 config: inherited.clone(),
+                inbox: inbox.clone(),
                 undo: undo.clone(),
                 floor: Arc::default(),
             };
@@ -146,6 +148,7 @@ impl Builder {
             tools,
             delegation,
             inherited,
+            inbox,
             dispatcher: Dispatcher { bench: Arc::new(bench), hooks, approver },
             undo,
             config,

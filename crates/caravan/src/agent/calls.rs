@@ -7,19 +7,21 @@ use futures_util::stream::FuturesOrdered;
 
 use super::RunError;
 use super::guide::{Aid, Tools, Verdict};
-use super::repeats::{FAIL_AT, WARN_AT};
+use super::repeats::Count;
 use super::run::Run;
 use super::setup::Setup;
 use super::turn::joined;
 use crate::message::text::is_portable;
 use crate::message::{Budget, ErrorCode, EventKind, Level, Message, ToolCall};
 use crate::session::{Entry, RunState};
-use crate::tool::{Directive, Judgement, Output, Scope, parse_arguments};
+use crate::tool::{Directive, Judgement, Output, Ready, Scope, parse_arguments};
 
 /// How many read-only calls run at once.
 const MAX_OVERLAP: usize = 8;
 /// Calls past this many in one reply are dropped: their results alone could fill the window.
 const MAX_CALLS: usize = 64;
+
+const OVERTAKEN: &str = "the user has sent a message meanwhile. Read it before you go on";
 
 /// How the model asked to end the run.
 pub(super) struct Ending {
@@ -102,6 +104,9 @@ impl<'a> Run<'a> {
             );
             self.record_result(setup, &call, output, false)?;
         }
+        if std::mem::take(&mut self.is_overtaken) && self.parent_inbox.is_some() {
+            return Err(RunError::GaveUp(format!("it stopped before a change, since {OVERTAKEN}")));
+        }
         if dropped > 0 {
             self.note(format!(
                 "Your last {dropped} calls were not run. Make at most {allowed} at a time."
@@ -147,9 +152,8 @@ impl<'a> Run<'a> {
     async fn clear(&mut self, setup: &Setup, call: &ToolCall) -> Result<Judgement, RunError> {
         let name = setup.offer.own_name(&call.name);
         if let Some(name) = self.withheld.iter().find(|withheld| name == Some(withheld.as_str())) {
-            self.events.for_call(&call.id).emit(EventKind::PermissionDenied { name: name.clone() });
             let refusal = format!("{}: {name} is not on offer now", ErrorCode::ToolNotSelected);
-            return Ok(Judgement::Invalid(Output::refusal(refusal)));
+            return Ok(Judgement::refusal(name, call, refusal, &self.events));
         }
         let dispatcher = &self.agent.dispatcher;
         if setup.aids.contains(&Aid::Checks)
@@ -165,12 +169,14 @@ impl<'a> Run<'a> {
         }
         let mut judgement = dispatcher.judge(&setup.offer, call, &self.scope(setup)).await;
         if let Judgement::Ready(ready) = &mut judgement {
+            self.yield_to_user(ready);
             if ready.needs_approval() {
                 self.session.append(Entry::State(RunState::WaitingApproval))?;
                 if !dispatcher.ask(ready).await {
                     return Err(RunError::Aborted);
                 }
                 self.session.append(Entry::State(RunState::Running))?;
+                self.yield_to_user(ready);
             }
             if ready.will_mutate() {
                 self.before_change().await;
@@ -179,6 +185,16 @@ impl<'a> Run<'a> {
             }
         }
         Ok(judgement)
+    }
+
+    /// Refuses a change that the user has spoken ahead of, and the calls that were to follow it.
+    fn yield_to_user(&mut self, ready: &mut Ready) {
+        let inbox = self.parent_inbox.as_ref().unwrap_or(&self.task.inbox);
+        let would_act = ready.will_mutate() || ready.needs_approval();
+        if self.is_overtaken || (would_act && inbox.has_unread()) {
+            self.is_overtaken = true;
+            ready.refuse(OVERTAKEN);
+        }
     }
 
     /// Carries out what a call's output directs. A `finish` that does not count is made a failure.
@@ -206,7 +222,7 @@ impl<'a> Run<'a> {
                 self.found.retain(|earlier| !names.contains(earlier));
                 self.found.splice(..0, names);
             }
-            Directive::Waited | Directive::Abort => {}
+            Directive::Waited | Directive::Slept | Directive::Abort => {}
         }
         None
     }
@@ -261,27 +277,28 @@ impl<'a> Run<'a> {
         let failed = output.failed();
         let arguments = parse_arguments(&call.arguments)
             .map_or_else(|_| call.arguments.clone(), |value| value.to_string());
-        let times = match output.directive {
-            Some(Directive::Waited) => 1,
+        if matches!(output.directive, Some(Directive::Slept | Directive::Waited)) {
+            self.repeats.note_sleep();
+        }
+        let count = match output.directive {
+            Some(Directive::Waited) => Count::default(),
             _ => self.repeats.note(
                 (&call.name, arguments, without_saved_file(&output.text)),
                 mutates && !failed,
             ),
         };
         if !setup.aids.is_empty() {
-            self.guide.note(call, setup.offer.kind(&call.name), &output, times > 1);
+            self.guide.note(call, setup.offer.kind(&call.name), &output, count.is_repeat());
         }
         let Output { mut text, images, .. } = output;
-        if times >= WARN_AT {
-            text += &format!(
-                "\n[You have made this call {times} times with the same result. Do something else, or call finish.]"
-            );
+        if let Some(warning) = count.warning() {
+            text = format!("{text}\n{warning}");
         }
         self.record(Message { images, failed, ..Message::result(&call.id, text) })?;
-        match times >= FAIL_AT {
+        match count.is_stuck() {
             true => Err(RunError::Stuck(format!(
-                "it made the same {} call {times} times, with the same result",
-                call.name
+                "it made the same {} call {} times, with the same result",
+                call.name, count.times
             ))),
             false => Ok(()),
         }

@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use super::repeats::Repeats;
 use super::run::Run;
 use super::setup::Setup;
 use super::{Agent, Config, RunError, Task};
@@ -9,7 +10,8 @@ use crate::message::{CompactionTrigger, EventKind, Events, Message};
 use crate::model::Model;
 use crate::session::Session;
 
-/// Words for a run that is under way. The model gets them with its next request.
+/// Words for a run that is under way. The model gets them with its next request, and until then
+/// no further call that could change something runs.
 #[derive(Debug, Clone, Default)]
 pub struct Inbox(Arc<Mutex<Vec<String>>>);
 
@@ -22,6 +24,10 @@ impl Inbox {
     /// Takes the messages that no run has read, oldest first.
     pub fn take(&self) -> Vec<String> {
         std::mem::take(&mut self.unread())
+    }
+
+    pub(super) fn has_unread(&self) -> bool {
+        !self.unread().is_empty()
     }
 
     fn unread(&self) -> MutexGuard<'_, Vec<String>> {
@@ -67,6 +73,7 @@ impl Run<'_> {
         for text in self.task.inbox.take() {
             let content = self.agent.policy().workspace().secrets().redact(text);
             self.record(Message::user(&content))?;
+            self.repeats = Repeats::default();
             self.events.emit(EventKind::Nudge { content });
         }
         Ok(())

@@ -79,7 +79,7 @@ impl Tool for Delegate {
             .aliases(&["subagent", "spawn_worker", "offload", "delegate_batch"])
             .schema(schema)
             .advanced_arguments(&["tasks"])
-            .mutating()
+            .judged_by_call()
     }
 
     /// Each call of a subagent is judged by itself.

@@ -48,6 +48,8 @@ pub struct Agent {
     delegation: Toolset,
     /// The copy of `config` that its subagents start from.
     inherited: Arc<parking_lot::Mutex<Config>>,
+    /// The inbox of its latest run, which its subagents watch too.
+    inbox: Arc<parking_lot::Mutex<Inbox>>,
     dispatcher: Dispatcher,
     /// Where its runs are steps. A subagent has none, since it works within the step of its parent.
     undo: Option<Arc<crate::undo::Store>>,
@@ -186,6 +188,7 @@ impl Agent {
         events: &Events,
         cancel: &CancellationToken,
     ) -> Result<Outcome, RunError> {
+        *self.inbox.lock() = task.inbox.clone();
         let mut run = Run::new(self, session, task, events.new_run());
         let result = match cancel.run_until_cancelled(run.budget.clone().in_time(run.work())).await
         {

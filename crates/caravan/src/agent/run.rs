@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::guide::{Aid, Guide};
 use super::repeats::Repeats;
 use super::setup::Setup;
-use super::{Agent, Outcome, RunError, Task};
+use super::{Agent, Inbox, Outcome, RunError, Task};
 use crate::context::today;
 use crate::message::{Budget, EventKind, Events, Level, Message, Role, text};
 use crate::model::{Description, Model};
@@ -38,6 +38,10 @@ pub(super) struct Run<'a> {
     /// The tools that the model has searched for, latest first.
     pub(super) found: Vec<String>,
     pub(super) repeats: Repeats,
+    /// For a subagent, where the user's words wait for the agent that called it.
+    pub(super) parent_inbox: Option<Inbox>,
+    /// Whether the rest of this reply's calls give way to a message of the user's.
+    pub(super) is_overtaken: bool,
     /// Replies in a row that were empty or cut off.
     pub(super) unusable_replies: u32,
     pub(super) guide: Guide,
@@ -77,6 +81,8 @@ impl<'a> Run<'a> {
             counted: None,
             summary_wanted: None,
             repeats: Repeats::default(),
+            parent_inbox: None,
+            is_overtaken: false,
             unusable_replies: 0,
             guide: Guide::default(),
             is_talk: false,

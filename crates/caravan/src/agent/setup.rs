@@ -7,6 +7,7 @@ use super::{Agent, Config};
 use crate::context::{Prompt, Recipes, Style, Window, worked_examples};
 use crate::message::{Events, Level, Message, ToolSpec};
 use crate::model::{Description, Request, Thinking, ToolCalling};
+use crate::policy::Mode;
 use crate::session::{Entry, Epoch, Session, SessionError};
 use crate::tool::{Offer, Profile, Toolset, builtin};
 
@@ -72,6 +73,9 @@ impl Setup {
         let must_call = model.tool_calling == ToolCalling::Text || aids.contains(&Aid::Moves);
         if must_call && !offer.specs.is_empty() && !offer.can_end() {
             offer = offered.with(builtin::Finish).offer(profile);
+        }
+        if agent.policy().mode() == Mode::Readonly {
+            offer = offer.for_reading();
         }
         let has_examples = aids.contains(&Aid::Examples);
         let style = if has_examples { Style::Guided } else { Style::Plain };

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 
 use super::run::Run;
-use super::{Agent, Builder, Config, RunError, Task};
+use super::{Agent, Builder, Config, Inbox, RunError, Task};
 use crate::Live;
 use crate::message::{EventKind, Events, Limits};
 use crate::model::{Model, Options};
@@ -45,6 +45,7 @@ pub(super) struct Inheritance {
     pub(super) hooks: Hooks,
     pub(super) approver: Option<Arc<dyn Approver>>,
     pub(super) config: Arc<parking_lot::Mutex<Config>>,
+    pub(super) inbox: Arc<parking_lot::Mutex<Inbox>>,
     pub(super) undo: Option<Arc<crate::undo::Store>>,
     /// Held by the subagent whose question the user is looking at.
     pub(super) floor: Arc<tokio::sync::Mutex<()>>,
@@ -77,6 +78,7 @@ impl Subagent {
         let mut end = End { name: &self.name, events: &events, result: Err("interrupted".into()) };
         let (agent, mut session) = (self.agent(label, from), Session::ephemeral());
         let mut run = Run::new(&agent, &mut session, Task::new(task), events.without_text());
+        run.parent_inbox = Some(from.inbox.lock().clone());
         let result = run.work().await;
         let result = run.close(result).await.map(|outcome| outcome.result);
         end.result = result.as_ref().cloned().map_err(ToString::to_string);

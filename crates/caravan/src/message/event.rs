@@ -444,6 +444,12 @@ impl Events {
         Self { budgets: self.budgets.iter().chain([budget]).cloned().collect(), ..self.clone() }
     }
 
+    /// The same stream, whose events go to `sink` too.
+    #[must_use]
+    pub fn also_to(&self, sink: Arc<dyn Sink>) -> Self {
+        Self { sinks: self.sinks.iter().cloned().chain([sink]).collect(), ..self.clone() }
+    }
+
     pub(crate) fn budgets(&self) -> &[Budget] {
         &self.budgets
     }

@@ -25,6 +25,8 @@ pub struct Question {
     pub prefix: Option<String>,
     /// Whether [`Answer::Network`] and [`Answer::Writable`] apply: the command can run confined instead.
     pub confinable: bool,
+    /// The folders that [`Answer::Install`] would make writable. Empty unless the command installs packages.
+    pub install_folders: Vec<PathBuf>,
 }
 
 /// What the user said.
@@ -45,4 +47,6 @@ pub enum Answer {
     Refuse(Option<String>),
     /// Do not run it, and end the run.
     Abort,
+    /// Run it confined, and grant the network and [`Question::install_folders`] from now on.
+    Install,
 }

@@ -4,14 +4,16 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use super::shell::Script;
+use super::install::{self, Variables};
+use super::shell::{Command, Script};
 use super::{
     Answer, Decision, GitGuard, Mode, Operation, Question, Risk, Route, Rules, Workspace, rules,
     safe_commands,
 };
-use crate::sandbox::Sandbox;
+use crate::sandbox::{Confinement, Sandbox};
 
 const ADD_RULE: &str = "add an allow rule";
+const READONLY: &str = "the permission mode is readonly, so nothing can be changed";
 
 /// What the model may do in one workspace.
 pub struct Policy {
@@ -70,10 +72,65 @@ impl Policy {
 
     /// Where commands run unless something says otherwise.
     pub(crate) fn usual_route(&self) -> Route {
-        if self.mode == Mode::Sandbox && self.sandbox.is_some() {
+        if matches!(self.mode, Mode::Sandbox | Mode::Readonly) && self.sandbox.is_some() {
             Route::Sandbox
         } else {
             Route::Host
+        }
+    }
+
+    /// What a confined command of the model's may touch.
+    pub(crate) fn confinement(&self) -> Confinement {
+        let confinement = self.workspace.confinement();
+        match self.mode {
+            Mode::Readonly => Confinement {
+                writable: Vec::new(),
+                tool_cache: None,
+                network: false,
+                ..confinement
+            },
+            _ => confinement,
+        }
+    }
+
+    /// The refusal of a call that would change something in [`Mode::Readonly`].
+    pub(crate) fn refuse_change() -> Decision {
+        Decision::Deny(format!("{READONLY}; use the tools that only read"))
+    }
+
+    /// The commands of a confined script that rules let out of the sandbox, and where each runs.
+    pub(crate) fn allowed_parts(&self, script: &Script) -> Vec<(Command, Route)> {
+        let allowed = self.allowed_prefixes();
+        let route = |command: &Command| {
+            let known = &command.words[..command.literal_words];
+            // Variables can make a program load other code, and dropping them would change the call.
+            if !script.is_complete || command.sets_variables || command.is_in_function {
+                None
+            } else if rules::starts_with_any(known, rules::slurm_queries()) {
+                Some(Route::Query)
+            } else {
+                rules::starts_with_any(known, allowed.iter().map(String::as_str))
+                    .then_some(Route::Host)
+            }
+        };
+        script.commands.iter().filter_map(|it| route(it).map(|route| (it.clone(), route))).collect()
+    }
+
+    /// Why a command with these words, now that the shell has expanded them, may not run.
+    pub(crate) fn forbids(&self, words: Vec<String>) -> Option<String> {
+        let commands = vec![Command { words, ..Command::default() }];
+        self.denial(&Script { commands, ..Script::default() })
+    }
+
+    fn denial(&self, script: &Script) -> Option<String> {
+        let rule = rules::denying(&self.rules.deny, script)?;
+        Some(format!("the user's deny rules forbid `{rule}`"))
+    }
+
+    fn allowed_prefixes(&self) -> Vec<String> {
+        match self.mode {
+            Mode::Readonly => Vec::new(),
+            _ => [&self.rules.allow[..], &self.memory().prefixes].concat(),
         }
     }
 
@@ -96,12 +153,18 @@ impl Policy {
 
     fn judge(&self, operation: &Operation) -> Decision {
         let route = self.usual_route();
-        if self.mode == Mode::Readonly && operation.mutates() {
-            return Decision::Deny(
-                "the permission mode is readonly, so nothing can be changed or run; use the tools \
-                 that only read"
-                    .into(),
-            );
+        if self.mode == Mode::Readonly {
+            match operation {
+                Operation::Exec { .. } if route != Route::Sandbox => {
+                    return Decision::Deny(format!(
+                        "{READONLY}, and no sandbox works here to run a command in; use the tools \
+                         that only read"
+                    ));
+                }
+                Operation::Exec { escalate: false, .. } => {}
+                _ if operation.mutates() => return Self::refuse_change(),
+                _ => {}
+            }
         }
         if let Some(secret) = operation.path().filter(|path| self.hides(path)) {
             return Decision::Deny(format!("{} is a secret (see secret_paths)", secret.display()));
@@ -173,11 +236,11 @@ impl Policy {
             );
         }
         let script = Script::parse(command);
-        if let Some(rule) = rules::denying(&self.rules.deny, &script) {
-            return Decision::Deny(format!("the user's deny rules forbid `{rule}`"));
+        if let Some(reason) = self.denial(&script) {
+            return Decision::Deny(reason);
         }
-        let granted = self.memory().prefixes.clone();
-        let allowed = self.rules.allow.iter().chain(&granted).map(String::as_str);
+        let allowed = self.allowed_prefixes();
+        let allowed = allowed.iter().map(String::as_str);
         let ask = |reason: &str| Decision::Ask {
             reason: reason.into(),
             remedy: ADD_RULE,
@@ -192,10 +255,16 @@ impl Policy {
         } else if self.mode == Mode::Ask {
             ask("it runs a command on the host")
         } else if self.sandbox.is_some() {
-            if escalate {
-                ask("it asks to run outside the sandbox")
-            } else {
+            if !escalate {
                 Decision::Allow(Route::Sandbox)
+            } else if let Some((part, _)) = self.allowed_parts(&script).first() {
+                let name = &part.words[0];
+                ask(&format!(
+                    "it asks to run outside the sandbox as a whole, though `{name}` would leave \
+                     it without asking"
+                ))
+            } else {
+                ask("it asks to run outside the sandbox")
             }
         } else if rules::all_match(&script, self.rules.safe_commands.iter().map(String::as_str))
             && safe_commands::arguments_are_safe(command, &script, dir, &self.workspace)
@@ -210,7 +279,10 @@ impl Policy {
         let reaches_out = |operation: &Operation| match operation {
             Operation::FileRead { .. } | Operation::FileSearch { .. } => false,
             Operation::FileWrite { path } => !self.workspace.is_writable(path),
-            Operation::Exec { .. } => self.judge(operation) != Decision::Allow(Route::Sandbox),
+            Operation::Exec { command, .. } => {
+                self.judge(operation) != Decision::Allow(Route::Sandbox)
+                    || !self.allowed_parts(&Script::parse(command)).is_empty()
+            }
             Operation::Submit { .. } | Operation::Network { .. } | Operation::External { .. } => {
                 true
             }
@@ -224,23 +296,30 @@ impl Policy {
         }
     }
 
+    /// `variables` are those of the shell that a confined command would start in. It blocks.
     pub(crate) fn question(
         &self,
         tool: &str,
         operations: &[Operation],
         reason: String,
         detail: String,
+        variables: &Variables,
     ) -> Question {
         let command = match operations {
-            [Operation::Exec { command, .. }] => Some(command),
+            [Operation::Exec { command, dir, .. }] => Some((Script::parse(command), dir)),
             _ => None,
         };
+        let can_grant = self.mode == Mode::Sandbox && self.sandbox.is_some();
+        let confinable = command.as_ref().filter(|_| can_grant);
         Question {
             tool: tool.to_owned(),
             reason,
             detail,
-            prefix: command.and_then(|command| rules::prefix_of(&Script::parse(command))),
-            confinable: command.is_some() && self.usual_route() == Route::Sandbox,
+            prefix: command.as_ref().and_then(|(script, _)| rules::prefix_of(script)),
+            confinable: confinable.is_some(),
+            install_folders: confinable
+                .map(|(script, dir)| install::folders(script, dir, variables, &self.workspace))
+                .unwrap_or_default(),
         }
     }
 
@@ -266,10 +345,24 @@ impl Policy {
                     .grant_writes(root.map_err(|error| format!("{}: {error}", path.display()))?)?;
                 return Ok(Route::Sandbox);
             }
+            Answer::Install if !question.install_folders.is_empty() => {
+                for folder in question.install_folders {
+                    // A sandbox can grant only what exists.
+                    crate::fs::open_dir(&folder, crate::fs::Parents::Create)
+                        .map_err(|error| format!("{}: {error}", folder.display()))?;
+                    self.workspace.grant_writes(folder)?;
+                }
+                self.workspace.grant_network();
+                return Ok(Route::Sandbox);
+            }
             Answer::Refuse(Some(reason)) => {
                 return Err(format!("the user refused, and said: {reason}"));
             }
-            Answer::Refuse(None) | Answer::Abort | Answer::Network | Answer::Writable(_) => {
+            Answer::Refuse(None)
+            | Answer::Abort
+            | Answer::Network
+            | Answer::Writable(_)
+            | Answer::Install => {
                 return Err("the user refused; do not try it another way".into());
             }
         }

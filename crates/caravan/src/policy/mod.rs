@@ -9,6 +9,7 @@ mod decide;
 mod git_guard;
 mod grants;
 mod hook;
+mod install;
 mod mode;
 mod redact;
 mod rules;
@@ -28,9 +29,12 @@ pub(crate) use self::git_guard::GitGuard;
 pub use self::grants::{Grants, Right};
 pub(crate) use self::hook::Hooks;
 pub use self::hook::{Hook, HookError, ModelInput, PendingCall, Risk, Ruling, Verdict};
+pub(crate) use self::install::Variables;
 pub use self::mode::Mode;
 pub use self::redact::{Redact, RedactError};
 pub use self::rules::Rules;
+pub(crate) use self::rules::program;
+pub(crate) use self::shell::{Command, Script};
 pub use self::workspace::{Boundary, Workspace};
 
 /// One thing that a call will touch. Policy and hooks see its paths resolved.
@@ -121,7 +125,7 @@ impl Operation {
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Route {
-    /// Confined.
+    /// Confined, but for the allowed commands within it.
     Sandbox,
     /// Unconfined.
     Host,

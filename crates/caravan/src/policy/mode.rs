@@ -11,7 +11,7 @@ pub enum Mode {
     Sandbox,
     /// Every change needs approval, and then runs on the host.
     Ask,
-    /// Nothing may be changed.
+    /// Nothing may be changed. Commands run confined, with no network and nothing writable but `$TMPDIR`.
     Readonly,
     /// Everything runs on the host, unasked.
     Auto,

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::shell::Script;
+use super::shell::{Command, Script};
 
 /// Read-only Slurm queries, which need the network and the munge socket and so cannot run confined.
 const SLURM_QUERIES: &[&str] = &["squeue", "sacct", "sinfo", "sstat", "scontrol show"];
@@ -39,14 +39,14 @@ pub(super) fn all_match<'a>(
     script: &Script,
     prefixes: impl Iterator<Item = &'a str> + Clone,
 ) -> bool {
-    let starts_with = |words: &[String], prefix: &str| {
-        shlex::split(prefix).is_some_and(|prefix| !prefix.is_empty() && words.starts_with(&prefix))
-    };
-    script.plain
-        && script
-            .commands
-            .iter()
-            .all(|words| prefixes.clone().any(|prefix| starts_with(words, prefix)))
+    script.plain && script.commands.iter().all(|it| starts_with_any(&it.words, prefixes.clone()))
+}
+
+pub(super) fn starts_with_any<'a>(
+    words: &[String],
+    prefixes: impl Iterator<Item = &'a str>,
+) -> bool {
+    prefixes.filter_map(shlex::split).any(|prefix| !prefix.is_empty() && words.starts_with(&prefix))
 }
 
 pub(super) fn slurm_queries<'a>() -> impl Iterator<Item = &'a str> + Clone {
@@ -63,25 +63,34 @@ pub(super) fn names_host(rules: &[String], host: &str) -> bool {
 
 /// The first of `deny` that any command in `script` matches, however it is wrapped.
 pub(super) fn denying<'a>(deny: &'a [String], script: &Script) -> Option<&'a str> {
-    deny.iter()
-        .map(String::as_str)
-        .find(|rule| shlex::split(rule).is_some_and(|rule| runs(script, &rule, MAX_NESTING)))
+    let matches = |rule: Vec<String>| script.runs(&mut |words| loosely_starts_with(words, &rule));
+    deny.iter().map(String::as_str).find(|rule| shlex::split(rule).is_some_and(matches))
 }
 
-fn runs(script: &Script, rule: &[String], nesting: usize) -> bool {
-    script.commands.iter().any(|words| {
+impl Script {
+    /// Whether it runs a command whose words, never empty, pass `test`, however that is wrapped.
+    pub(crate) fn runs(&self, test: &mut dyn FnMut(&[String]) -> bool) -> bool {
+        runs(self, test, MAX_NESTING)
+    }
+}
+
+fn runs(script: &Script, test: &mut dyn FnMut(&[String]) -> bool, nesting: usize) -> bool {
+    script.commands.iter().any(|Command { words, .. }| {
         let is_wrapped = words.first().is_some_and(|first| WRAPPERS.contains(&program(first)));
         let starts = 0..words.len().min(if is_wrapped { MAX_WRAPPER_WORDS } else { 1 });
         starts.map(|start| &words[start..]).any(|words| {
-            let nested = |text: &str| nesting > 0 && runs(&Script::parse(text), rule, nesting - 1);
-            loosely_starts_with(words, rule)
-                || match program(&words[0]) {
-                    "eval" => nested(&words[1..].join(" ")),
-                    shell => {
-                        let mut arguments = words[1..].iter().take(MAX_WRAPPER_WORDS);
-                        SHELLS.contains(&shell) && arguments.any(|word| nested(word))
-                    }
+            if test(words) {
+                return true;
+            }
+            let mut nested =
+                |text: &str| nesting > 0 && runs(&Script::parse(text), test, nesting - 1);
+            match program(&words[0]) {
+                "eval" => nested(&words[1..].join(" ")),
+                shell => {
+                    let mut arguments = words[1..].iter().take(MAX_WRAPPER_WORDS);
+                    SHELLS.contains(&shell) && arguments.any(|word| nested(word))
                 }
+            }
         })
     })
 }
@@ -107,13 +116,14 @@ fn loosely_starts_with(words: &[String], rule: &[String]) -> bool {
     program(name) == program(rule_name) && wanted.peek().is_none()
 }
 
-fn program(word: &str) -> &str {
+/// The name of a program, without its directory.
+pub(crate) fn program(word: &str) -> &str {
     Path::new(word).file_name().and_then(|name| name.to_str()).unwrap_or(word)
 }
 
 /// The rule that would allow a lone command and its like, such as `git push` or `sbatch`.
 pub(super) fn prefix_of(script: &Script) -> Option<String> {
-    let [words] = script.commands.as_slice() else { return None };
+    let [Command { words, .. }] = script.commands.as_slice() else { return None };
     let is_name = |word: &&String| {
         word.starts_with(|c: char| c.is_ascii_lowercase())
             && word.chars().all(|c| c.is_ascii_alphanumeric() || c == '-')

@@ -36,7 +36,7 @@ pub(super) fn arguments_are_safe(
                 .map_or(true, |path| workspace.is_secret(&path) || workspace.contains_secret(&path))
     };
     !expands(text)
-        && script.commands.iter().filter_map(|words| words.split_first()).all(
+        && script.commands.iter().filter_map(|command| command.words.split_first()).all(
             |(program, arguments)| {
                 let reads_dir = RECURSIVE.contains(&program.as_str());
                 !(reads_dir && is_closed("."))

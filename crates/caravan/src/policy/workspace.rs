@@ -226,16 +226,22 @@ impl Workspace {
 
     /// Makes a resolved tree writable, unless that would hand over the user's account.
     pub(crate) fn grant_writes(&self, root: PathBuf) -> Result<(), String> {
-        let exposed = if self.home.as_ref().is_some_and(|home| home.starts_with(&root)) {
+        self.check_grant(&root)?;
+        self.confinement.write().unwrap_or_else(PoisonError::into_inner).writable.push(root);
+        Ok(())
+    }
+
+    /// Why a resolved tree cannot be made writable, if it cannot.
+    pub(super) fn check_grant(&self, root: &Path) -> Result<(), String> {
+        let exposed = if self.home.as_ref().is_some_and(|home| home.starts_with(root)) {
             "your home directory"
-        } else if self.is_protected(&root)
-            || self.protected.iter().any(|path| path.starts_with(&root))
+        } else if self.is_protected(root)
+            || self.protected.iter().any(|path| path.starts_with(root))
         {
             "Caravan's config or state"
-        } else if self.is_secret(&root) || self.contains_secret(&root) {
+        } else if self.is_secret(root) || self.contains_secret(root) {
             "one of secret_paths"
         } else {
-            self.confinement.write().unwrap_or_else(PoisonError::into_inner).writable.push(root);
             return Ok(());
         };
         Err(format!(

@@ -51,6 +51,8 @@ pub struct Context {
     pub(super) bench: Arc<Bench>,
     pub(super) scope: Scope,
     pub(super) route: Route,
+    /// Whether even the allowed commands within a confined one stay in the sandbox.
+    pub(super) confines_all: bool,
     /// Each operation as the tool declared it, and as policy judged it.
     pub(super) grants: Vec<(Operation, Operation)>,
     /// The files as the call first read them, which is how the user saw them if asked to approve it.

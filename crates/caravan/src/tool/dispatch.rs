@@ -13,8 +13,8 @@ use super::toolset::{Args, Entry};
 use super::{Bench, Context, Directive, Offer, Output, Scope, ToolError, arguments, bounded};
 use crate::message::{CallStatus, ErrorCode, EventKind, Events, Level, ToolCall, text};
 use crate::policy::{
-    Answer, Approver, Decision, HookError, Hooks, Mode, Operation, PendingCall, Question, Ruling,
-    Verdict,
+    Answer, Approver, Decision, HookError, Hooks, Mode, Operation, PendingCall, Policy, Question,
+    Route, Ruling, Verdict,
 };
 use crate::undo::{Consent, Guard, Request};
 
@@ -28,6 +28,17 @@ pub(crate) enum Judgement {
     /// It cannot be made at all: there is no such tool, or the arguments do not fit.
     Invalid(Output),
     Ready(Box<Ready>),
+}
+
+impl Judgement {
+    /// Refuses a call of the tool `name` unseen, with the events of any other refused call.
+    pub(crate) fn refusal(name: &str, call: &ToolCall, reason: String, events: &Events) -> Self {
+        let (events, output) = (events.for_call(&call.id), Output::refusal(reason));
+        events.emit(EventKind::tool_call_start(name, &call.arguments));
+        events.emit(EventKind::PermissionDenied { name: name.into() });
+        report(&events, name, &output, Instant::now());
+        Self::Invalid(output)
+    }
 }
 
 /// A call with checked arguments, and what policy made of it.
@@ -48,7 +59,13 @@ impl Ready {
     /// Whether it is going to run, and may change something.
     pub(crate) fn will_mutate(&self) -> bool {
         matches!(self.decision, Decision::Allow(_))
+            && self.cx.bench.policy.mode() != Mode::Readonly
             && (self.entry.spec.mutating || self.call.operations.iter().any(Operation::mutates))
+    }
+
+    /// Keeps it from running. The model is told `reason`.
+    pub(crate) fn refuse(&mut self, reason: &str) {
+        self.decision = Decision::Deny(reason.into());
     }
 }
 
@@ -56,7 +73,7 @@ impl Dispatcher {
     /// Resolves the name, checks the arguments, and has the hooks and the policy rule.
     pub(crate) async fn judge(&self, offer: &Offer, call: &ToolCall, scope: &Scope) -> Judgement {
         let scope = Scope { events: scope.events.for_call(&call.id), ..scope.clone() };
-        let entry = offer.find(&call.name);
+        let entry = offer.find(&call.name).or_else(|| offer.find_withheld(&call.name));
         let name = entry.map_or(&call.name, |entry| &entry.spec.name);
         scope
             .events
@@ -111,6 +128,13 @@ impl Dispatcher {
             }
         }
         let reason = if reason.is_empty() { "it gave no reason".into() } else { reason };
+        if self.bench.policy.mode() == Mode::Readonly {
+            rerouted = rerouted.filter(|route| *route == Route::Sandbox);
+            if entry.spec.only_changes() {
+                ready.decision = Policy::refuse_change();
+            }
+        }
+        ready.cx.confines_all = rerouted.is_some();
         ready.decision = match (ready.decision, verdict) {
             (denied @ Decision::Deny(_), _) => denied,
             (_, Verdict::Deny) => Decision::Deny(format!("a policy hook refused it: {reason}")),
@@ -166,6 +190,7 @@ impl Dispatcher {
                 bench: self.bench.clone(),
                 scope: scope.clone(),
                 route: self.bench.policy.usual_route(),
+                confines_all: false,
                 grants: declared.into_iter().zip(operations.iter().cloned()).collect(),
                 seen_by_call: Arc::default(),
                 guard: None,
@@ -209,7 +234,12 @@ impl Dispatcher {
             true => policy.workspace().secrets().redact_known(detail),
             false => policy.workspace().secrets().redact(detail),
         };
-        let question = policy.question(&ready.call.tool, &ready.call.operations, reason, detail);
+        let (bench, call) = (self.bench.clone(), ready.call.clone());
+        let question = blocking(move || {
+            let variables = bench.shell.variables(bench.policy.workspace());
+            bench.policy.question(&call.tool, &call.operations, reason, detail, &variables)
+        });
+        let Ok(question) = question.await else { return true };
         let answer = approver.ask(&question).await;
         let goes_on = answer != Answer::Abort;
         ready.decision = policy
@@ -279,6 +309,7 @@ impl Dispatcher {
     fn guard(&self, asker: Option<mpsc::UnboundedSender<Request>>) -> Option<Arc<Guard>> {
         let (store, policy) = (self.bench.undo.as_ref()?, &self.bench.policy);
         let consent = match policy.mode() {
+            Mode::Readonly if policy.usual_route() == Route::Sandbox => return None,
             Mode::Auto => Consent::Given,
             _ => asker.map_or(Consent::Withheld, Consent::Ask),
         };
@@ -317,6 +348,7 @@ impl Dispatcher {
                     .redact_known(touched.collect::<Vec<_>>().join("\n")),
                 prefix: None,
                 confinable: false,
+                install_folders: Vec::new(),
             };
             match approver.ask(&question).await {
                 Answer::Abort => return Output::abort(),
@@ -333,6 +365,7 @@ impl Dispatcher {
             bench: self.bench.clone(),
             scope,
             route,
+            confines_all: true,
             grants: Vec::new(),
             seen_by_call: Arc::default(),
             guard: self.guard(None),

@@ -26,7 +26,7 @@ pub(crate) use self::arguments::{parse as parse_arguments, schema as schema_of};
 pub(crate) use self::capture::bounded;
 pub use self::context::Context;
 pub(crate) use self::context::{Bench, Scope};
-pub(crate) use self::dispatch::{Dispatcher, Judgement};
+pub(crate) use self::dispatch::{Dispatcher, Judgement, Ready};
 pub use self::function::from_fn;
 pub use self::profile::Profile;
 pub(crate) use self::shell::Shell;
@@ -75,6 +75,8 @@ pub struct Spec {
     schema: Option<Value>,
     searchable: bool,
     mutating: bool,
+    /// Whether it is of use where nothing may be changed, although it is `mutating`.
+    also_reads: bool,
     advanced: Advanced,
     kind: Kind,
 }
@@ -121,6 +123,7 @@ impl Spec {
             schema: None,
             searchable: false,
             mutating: false,
+            also_reads: false,
             advanced: Advanced::Arguments(&[]),
             kind: Kind::Other,
         }
@@ -142,9 +145,20 @@ impl Spec {
         Self { searchable: true, ..self }
     }
 
-    /// Marks a tool that can change things: its calls run one at a time.
+    /// Marks a tool that can change things: its calls run one at a time, and never in
+    /// [`Mode::Readonly`](crate::policy::Mode::Readonly).
     pub fn mutating(self) -> Self {
         Self { mutating: true, ..self }
+    }
+
+    /// As [`mutating`](Self::mutating), for a tool that is offered in `readonly` too, since policy
+    /// and the sandbox stop those of its calls that would change something.
+    pub(crate) fn judged_by_call(self) -> Self {
+        Self { mutating: true, also_reads: true, ..self }
+    }
+
+    fn only_changes(&self) -> bool {
+        self.mutating && !self.also_reads
     }
 
     /// Keeps the tool out of [`Profile::Core`].
@@ -238,6 +252,8 @@ pub(crate) enum Directive {
     Abort,
     /// The call waited for something, so making it again is no sign of being stuck.
     Waited,
+    /// The command let time pass, so it and the calls after it may be polling something.
+    Slept,
 }
 
 impl Output {

@@ -90,6 +90,7 @@ impl Toolset {
         Offer {
             specs: entries.iter().map(|entry| entry.describe(|_| is_full)).collect(),
             entries,
+            withheld: Vec::new(),
             is_full,
         }
     }
@@ -113,10 +114,23 @@ impl Live<Toolset> {
 pub(crate) struct Offer {
     entries: Vec<Arc<Entry>>,
     pub(crate) specs: Arc<[ToolSpec]>,
+    /// Tools that are not shown, and are known only so that a call of one is told why it is refused.
+    withheld: Vec<Arc<Entry>>,
     is_full: bool,
 }
 
 impl Offer {
+    /// The same, without the tools that do nothing but change things.
+    pub(crate) fn for_reading(mut self) -> Self {
+        self.withheld = self.entries.extract_if(.., |entry| entry.spec.only_changes()).collect();
+        self.specs = self.entries.iter().map(|entry| entry.describe(|_| self.is_full)).collect();
+        self
+    }
+
+    pub(super) fn find_withheld(&self, name: &str) -> Option<&Arc<Entry>> {
+        self.withheld.iter().find(|entry| entry.describe(|_| false).answers_to(name))
+    }
+
     /// Exact names beat aliases.
     pub(super) fn find(&self, name: &str) -> Option<&Arc<Entry>> {
         let exact = self.specs.iter().position(|spec| spec.name == name);

@@ -5,9 +5,11 @@ use std::path::Path;
 use std::process::Command;
 use std::sync::Arc;
 
+use super::Store;
 use super::copying::Copied;
 use super::guard::{Guard, Refused};
 use super::watch::{self, Watcher};
+use crate::policy::{Script, program};
 use crate::sandbox::Inspection;
 
 /// A watched process gains no privileges, which these programs and their helpers need.
@@ -80,14 +82,7 @@ impl Guard {
     ) -> io::Result<Recording> {
         let refused = |Refused(reason)| io::Error::other(reason);
         let Some(store) = &self.store else { return Ok(Recording(Means::Unrecorded)) };
-        let method = match inspection {
-            None if needs_privileges(script) => Method::Copy,
-            _ if store.options.always_copy => Method::Copy,
-            _ => match Method::best(inspection.unwrap_or(Inspection::ByAncestors)) {
-                Method::Watch if store.options.job_recorder.is_empty() => Method::WatchWithoutJobs,
-                method => method,
-            },
-        };
+        let method = method(store, script, inspection);
         if lifetime == Lifetime::Job && method != Method::Watch {
             self.permit(UNRECORDED_JOB.into()).map_err(refused)?;
             return Ok(Recording(Means::Unrecorded));
@@ -99,6 +94,22 @@ impl Guard {
         let watcher = Arc::new(Watcher::start(self.clone(), command, successor)?);
         store.follow(watcher.clone());
         Ok(Recording(Means::Watched(watcher)))
+    }
+
+    /// Whether [`record`](Self::record) would copy the writable folders.
+    pub(crate) fn would_copy(&self, script: &str, inspection: Option<Inspection>) -> bool {
+        self.store.as_ref().is_some_and(|store| method(store, script, inspection) == Method::Copy)
+    }
+}
+
+fn method(store: &Store, script: &str, inspection: Option<Inspection>) -> Method {
+    match inspection {
+        None if needs_privileges(script) => Method::Copy,
+        _ if store.options.always_copy => Method::Copy,
+        _ => match Method::best(inspection.unwrap_or(Inspection::ByAncestors)) {
+            Method::Watch if store.options.job_recorder.is_empty() => Method::WatchWithoutJobs,
+            method => method,
+        },
     }
 }
 
@@ -137,12 +148,21 @@ impl Drop for Recording {
 }
 
 pub(super) fn needs_privileges(script: &str) -> bool {
-    let commands = script.split(['\n', ';', '&', '|', '(', '`']);
-    let is_prefix = |word: &&str| {
-        word.contains('=')
-            || ["then", "do", "else", "if", "!", "{", "time", "exec", "env"].contains(word)
-    };
-    let mut programs =
-        commands.filter_map(|text| text.split_whitespace().find(|word| !is_prefix(word)));
-    programs.any(|program| PRIVILEGED.split(' ').any(|name| Path::new(program).ends_with(name)))
+    let is_privileged = |name: &str| PRIVILEGED.split(' ').any(|known| known == name);
+    Script::parse(script).runs(&mut |words| is_privileged(program(&words[0])))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::needs_privileges;
+
+    #[test]
+    fn a_privileged_program_is_found_where_it_runs_and_not_in_text() {
+        for text in ["a && /bin/su", "timeout 9 podman ps", "sh -c 'sudo a'", "A='b c' sg d"] {
+            assert!(needs_privileges(text), "{text}");
+        }
+        for text in ["echo 'a; sudo b'", "cat <<E\nmount a\nE", "grep -E 'a|mount' f"] {
+            assert!(!needs_privileges(text), "{text}");
+        }
+    }
 }

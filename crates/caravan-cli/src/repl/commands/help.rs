@@ -21,6 +21,7 @@ const KEYS: &[(&str, &str)] = &[
     ("Ctrl+R", "Search the history"),
     ("Ctrl+A E K U W", "Go to the start, the end; delete to the end, the start, a word"),
     ("Esc; Ctrl+L", "Close the palette; clear the screen"),
+    ("Esc", "Stop the turn"),
     ("Ctrl+C", "Stop the turn, else clear the line; twice exits"),
     ("Ctrl+D; Ctrl+Z", "Exit; suspend"),
 ];

@@ -8,6 +8,7 @@ mod calls;
 mod story;
 mod typing;
 
+use std::ops::ControlFlow;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -15,7 +16,7 @@ use caravan::agent::Inbox;
 use caravan::message::{Event, Sink};
 use caravan::policy::Approver;
 use console::Style;
-use crossterm::event;
+use crossterm::event::{self, KeyCode};
 
 use self::approval::{Asker, Asking};
 use self::story::Story;
@@ -72,13 +73,19 @@ impl View {
         (state.typing.inbox, state.began) = (inbox, Some(Instant::now()));
     }
 
-    pub(super) fn tick(&self) {
+    /// Takes the keys and draws. It breaks if the user has pressed Esc.
+    pub(super) fn tick(&self) -> ControlFlow<()> {
         let state = &mut *self.state();
+        let mut flow = ControlFlow::Continue(());
         // Keys come first, so that none which was pressed before a question was shown answers it.
         while event::poll(Duration::ZERO).unwrap_or(false)
             && let Ok(event) = event::read()
         {
-            state.press(&event);
+            if event.as_key_press_event().is_some_and(|key| key.code == KeyCode::Esc) {
+                flow = ControlFlow::Break(());
+            } else {
+                state.press(&event);
+            }
         }
         let (width, mut rows) = (live::width(), Vec::new());
         if let Some(asking) = &mut state.asking {
@@ -89,6 +96,7 @@ impl View {
             rows.extend(state.typing.rows(width));
         }
         live::draw(&state.story.take_settled(), &rows);
+        flow
     }
 
     pub(super) fn end(&self) {

@@ -13,7 +13,7 @@ use unicode_segmentation::UnicodeSegmentation;
 
 use super::{dim, is_main};
 use crate::repl::editor::Draft;
-use crate::repl::{Line, attach, commands};
+use crate::repl::{Line, commands};
 use crate::terminal::{brief, modes};
 
 #[derive(Default)]
@@ -54,7 +54,7 @@ impl Typing {
                 .as_ref()
                 .filter(|_| self.queue.iter().all(|queued| queued.message.is_some()));
             let message = match Line::of(&line) {
-                Line::Message if attach::mentions(&line).next().is_none() => Some(line.as_str()),
+                Line::Message => Some(line.as_str()),
                 Line::Command("nudge", text) if !text.is_empty() => Some(text),
                 _ => None,
             };

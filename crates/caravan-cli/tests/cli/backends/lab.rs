@@ -11,7 +11,7 @@ use std::sync::LazyLock;
 use tempfile::TempDir;
 
 use super::Backend;
-use crate::support::{Home, Ran, Response, Server, finish, require, skip};
+use crate::support::{Home, Pty, Ran, Response, Server, finish, require, skip};
 
 /// Whom the commands run as when the tests run as root.
 const NOBODY: u32 = 65534;
@@ -160,6 +160,22 @@ impl Lab {
         }
         command.arg(self.binary()).args(args);
         command
+    }
+
+    /// Starts one of the user's commands on a terminal, which would not keep its user by itself.
+    pub(super) fn on_terminal(&self, command: &Command) -> Pty {
+        let mut as_user = self.command("setpriv");
+        if let Some(user) = self.user {
+            as_user.args([
+                &format!("--reuid={user}"),
+                &format!("--regid={user}"),
+                "--clear-groups",
+            ]);
+        }
+        as_user.arg(command.get_program()).args(command.get_args());
+        Pty::spawn(
+            as_user.envs(command.get_envs().filter_map(|(name, value)| Some((name, value?)))),
+        )
     }
 
     pub(super) fn confined(&self, script: &str) -> Ran {

@@ -1,6 +1,7 @@
 //! One suite for every sandbox that runs here, through `caravan sandbox`.
 #![cfg(target_os = "linux")]
 
+mod agent;
 mod boundary;
 mod cluster;
 mod command;
@@ -62,6 +63,10 @@ macro_rules! suite {
                 command::a_signal_to_caravan_ends_the_work
                 command::the_agents_shell_carries_state_and_times_out
                 stopping::a_timeout_ends_all_that_a_command_started
+                agent::an_allowed_command_works_within_a_line
+                agent::nothing_else_of_the_line_leaves_the_sandbox
+                agent::an_allowed_command_is_undone_and_ends_with_its_line
+                agent::readonly_runs_commands_that_can_change_nothing
                 $($module::$test)*
             );
         }
@@ -78,15 +83,19 @@ macro_rules! suite {
 
 // What works in a container depends on its image, so they have no test of ordinary work.
 suite! {
-    landlock: Backend::Landlock(NEWEST), work::ordinary_work_succeeds work::cargo_tests_offline;
+    landlock: Backend::Landlock(NEWEST), work::ordinary_work_succeeds work::cargo_tests_offline
+        agent::a_denial_is_told_whatever_the_status agent::one_approval_lets_pip_install_confined;
     landlock_abi_1: Backend::Landlock(1), work::ordinary_work_succeeds work::cargo_tests_offline;
     landlock_abi_3: Backend::Landlock(3), work::ordinary_work_succeeds work::cargo_tests_offline;
     landlock_abi_6: Backend::Landlock(6), work::ordinary_work_succeeds work::cargo_tests_offline;
-    layered: Backend::Layered(NEWEST), work::ordinary_work_succeeds work::cargo_tests_offline;
+    layered: Backend::Layered(NEWEST), work::ordinary_work_succeeds work::cargo_tests_offline
+        agent::a_denial_is_told_whatever_the_status agent::one_approval_lets_pip_install_confined;
     layered_abi_2: Backend::Layered(2), work::ordinary_work_succeeds;
-    userns: Backend::Userns, work::ordinary_work_succeeds work::cargo_tests_offline;
+    userns: Backend::Userns, work::ordinary_work_succeeds work::cargo_tests_offline
+        agent::a_denial_is_told_whatever_the_status agent::one_approval_lets_pip_install_confined;
     userns_before_5_12: Backend::OldUserns, ;
-    bwrap: Backend::Bwrap, work::ordinary_work_succeeds work::cargo_tests_offline;
+    bwrap: Backend::Bwrap, work::ordinary_work_succeeds work::cargo_tests_offline
+        agent::a_denial_is_told_whatever_the_status agent::one_approval_lets_pip_install_confined;
     podman: Backend::Podman, command::a_container_runs_its_images_programs;
     apptainer: Backend::Apptainer, command::a_container_runs_its_images_programs;
 }

@@ -260,3 +260,16 @@ fn tasks_share_the_real_embedded_model() {
     }
     assert_eq!(column(&home, "provider"), json!(["embedded", "embedded"]));
 }
+
+#[test]
+fn each_result_lists_the_calls_of_its_task_that_were_refused() {
+    let model = Obedient::start();
+    let home = model.home(&["$ rm a", "$ false"]).config("deny = ['rm']");
+    batch(&home, &[]).success();
+    assert_eq!(column(&home, "refused_count"), json!([1, 0]));
+    let refused = column(&home, "refused");
+    assert_eq!(
+        [&refused[0][0]["arguments"], &refused[1]],
+        [&json!({"command": "rm a"}), &json!([])]
+    );
+}

@@ -168,6 +168,30 @@ fn job(action: &str, id: u32) -> Response {
 }
 
 #[test]
+fn slurms_own_commands_work_within_a_confined_line() {
+    on_cluster(|cluster| {
+        let scene = Scene::new(|home| {
+            home.env("SLURM_CONF", &cluster.conf()).file("dir/job.sh", "#!/bin/sh\ntrue\n")
+        });
+        let [_, _, counted, partitions, shown] = scene.run(
+            &["--set=allow=sbatch"],
+            [
+                bash("cd dir && id=$(sbatch --parsable -p closed job.sh) && echo $id >id"),
+                bash("cat job.sh | sbatch -p closed 2>&1"),
+                bash("squeue --me -h | wc -l"),
+                bash("sinfo 2>&1"),
+                bash("scontrol show job $(cat id) | grep WorkDir"),
+            ],
+        );
+        assert_eq!(counted, "2");
+        holds(&partitions, "closed");
+        assert!(shown.ends_with("/work/dir"), "{shown}");
+        let [read] = scene.run(&["--permissions=readonly"], [bash("squeue --me -h | wc -l")]);
+        assert_eq!(read, "2");
+    });
+}
+
+#[test]
 fn the_job_tool_submits_only_when_allowed_and_sleeps_until_the_end() {
     on_cluster(|cluster| {
         let scene =

@@ -3,9 +3,9 @@
 use serde_json::json;
 use vt100::Color;
 
-use super::{CTRL_C, Chat, Gate, UP, paste, refusal, streamed};
+use super::{CTRL_C, Chat, ESC, Gate, UP, paste, refusal, streamed};
 use crate::support::steps::{Sleeper, bash, patch, read, write};
-use crate::support::{Home, calls, eventually, finish, say};
+use crate::support::{Home, call, calls, eventually, finish, say};
 
 fn asking(home: Home) -> Home {
     home.env("CARAVAN_PERMISSIONS", "ask")
@@ -103,6 +103,62 @@ fn what_is_typed_during_a_run_goes_with_the_next_step_or_waits_its_turn() {
         .edits("❯ half");
     assert_eq!(chat.heard(), ["go", "", "1: text", "also this", "first", "then\nthat"]);
     chat.send(CTRL_C).send(&UP.repeat(3)).edits("❯ also this");
+}
+
+/// A command that runs until the file `go` exists.
+const HELD: &str = "touch one.txt; until test -e go; do sleep 0.05; done";
+
+fn held_and_then_a_write() -> crate::support::Response {
+    calls(&[
+        ("bash", json!({"command": HELD})),
+        ("write_file", json!({"path": "two.txt", "content": "2"})),
+        ("finish", json!({"summary": "Wrote both."})),
+    ])
+}
+
+/// Types `line` while [`HELD`] runs, and then lets that end.
+fn interject(chat: &mut Chat, line: &str) {
+    chat.send("go\r");
+    eventually("the first call", || chat.home.has("one.txt"));
+    chat.send(&format!("{line}\r")).shows(&format!("next step: {line}"));
+    chat.after(|chat| std::fs::write(chat.home.workspace().join("go"), "").unwrap());
+}
+
+#[test]
+fn a_message_reaches_the_model_before_the_next_change() {
+    for line in ["stop, don't write two.txt", "stop, @one.txt is enough"] {
+        let mut chat =
+            Chat::new([held_and_then_a_write(), write("three.txt", ""), say("Left it.")]);
+        interject(&mut chat, line);
+        assert!(!chat.shows("Left it.").home.has("two.txt") && chat.home.has("three.txt"));
+        let heard = chat.heard();
+        assert!(heard[3..5].iter().all(|result| result.starts_with("Not run: the user has sent")));
+        assert_eq!(heard[5], line);
+    }
+}
+
+#[test]
+fn a_message_stops_a_subagent_before_its_next_change() {
+    let delegate = call("delegate", json!({"task": "Write both."}));
+    let mut chat = Chat::with([delegate, held_and_then_a_write(), say("Left it.")], |home| {
+        home.config("[[subagents]]\nname = 'w'\nprovider = 'openai'\nmodel = 'gpt-4o'\ntools = ['bash', 'write_file']")
+    });
+    interject(&mut chat, "stop");
+    assert!(!chat.shows("Left it.").home.has("two.txt"));
+    let heard = chat.heard();
+    assert!(heard[2].contains("the user has sent a message") && heard[3] == "stop", "{heard:?}");
+}
+
+#[test]
+fn esc_stops_a_command_or_a_question_and_keeps_what_was_typed() {
+    let sleeper = Sleeper::new();
+    let mut chat = Chat::new([bash(&sleeper.to_string()), write("../outside/a", "")]);
+    chat.send("run\r");
+    eventually("the command", || sleeper.is_running());
+    chat.send("half").shows("❯ half").finish(ESC).shows("Stopped.").edits("❯ half");
+    eventually("its end", || !sleeper.is_running());
+    chat.send("\r").shows("Allow?").finish(ESC).edits("❯");
+    assert!(!chat.home.has("../outside/a"));
 }
 
 #[test]

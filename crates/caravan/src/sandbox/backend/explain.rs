@@ -28,10 +28,23 @@ const NO_NETWORK: &[&str] = &[
     "connection refused",
     "eai_again",
     "enotfound",
+    // What is left of a package manager's report once `tail` has cut it.
+    "no matching distribution found",
+    "http 000 connection failed",
+    "unable to contact slurm controller",
+    "cannot connect to server",
 ];
 const SOCKET_WORDS: &[&str] = &["socket", "connect", "listen", "urlopen", "dial "];
 const MPI_START_UP: &[&str] = &["pmix", "no network interfaces", "unable to open a tcp socket"];
-const NO_ACCESS: &[&str] = &["permission denied", "read-only file system", "eacces", "erofs"];
+const NO_ACCESS: &[&str] = &[
+    "permission denied",
+    "read-only file system",
+    "eacces",
+    "erofs",
+    "notwritableerror",
+    "nowritablepkgsdirerror",
+    "nowritableenvsdirerror",
+];
 
 /// What differs between backends in how a denial looks.
 #[derive(Debug, Clone, Copy)]

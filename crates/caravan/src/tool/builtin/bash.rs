@@ -1,14 +1,18 @@
 //! The `bash` tool.
 
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::policy::Operation;
+use crate::policy::{Operation, Script, program};
+use crate::tool::context::blocking;
 use crate::tool::shell::Timeouts;
-use crate::tool::{Access, Context, Kind, Output, Spec, Tool, ToolError};
+use crate::tool::{Access, Context, Directive, Kind, Output, Spec, Tool, ToolError};
+
+/// A command that ends sooner has not waited for anything.
+const SHORTEST_WAIT: Duration = Duration::from_secs(1);
 
 pub(super) struct Bash;
 
@@ -41,7 +45,7 @@ impl Tool for Bash {
         let about = "Run a shell command. The directory and exports carry over to the next.";
         Spec { kind: Kind::RunsCommand, ..Spec::new("bash", about) }
             .aliases(&["sh", "shell", "terminal", "cmd", "exec", "run_command"])
-            .mutating()
+            .judged_by_call()
             .advanced_arguments(&["dir", "timeout_ms", "idle_timeout_ms", "sandbox_permissions"])
     }
 
@@ -64,8 +68,17 @@ impl Tool for Bash {
             total: given(args.timeout_ms).unwrap_or(cx.bench.command_timeout),
             idle: given(args.idle_timeout_ms),
         };
-        cx.bench.shell.run(&args.command, directory(cx), timeouts, cx).await
+        let began = Instant::now();
+        let output = cx.bench.shell.run(&args.command, directory(cx), timeouts, cx).await?;
+        // Time alone would also excuse a slow test that is run again and again.
+        let has_slept =
+            began.elapsed() >= SHORTEST_WAIT && blocking(move || sleeps(&args.command)).await?;
+        Ok(if has_slept { output.directing(Directive::Slept) } else { output })
     }
+}
+
+fn sleeps(command: &str) -> bool {
+    Script::parse(command).runs(&mut |words| program(&words[0]) == "sleep")
 }
 
 /// Where the call's command starts.

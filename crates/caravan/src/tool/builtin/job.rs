@@ -13,7 +13,8 @@ use super::bash::{self, Permissions};
 use crate::message::{CallStatus, text};
 use crate::policy::{Operation, Route};
 use crate::tool::context::blocking;
-use crate::tool::shell::jobs::{self, Job};
+use crate::tool::shell::denial;
+use crate::tool::shell::jobs::{self, Job, Status};
 use crate::tool::{Access, Context, Directive, Output, Spec, Tool, ToolError};
 
 const DEFAULT_LINES: usize = 40;
@@ -69,7 +70,7 @@ impl Tool for JobTool {
             "job",
             "Run a long command in the background or on Slurm. Waiting is free: never poll.",
         )
-        .mutating()
+        .judged_by_call()
         .advanced()
     }
 
@@ -194,6 +195,12 @@ fn listing(session: &Path) -> String {
 fn report(job: &Job, lines: usize, cx: &Context) -> Output {
     let status = job.status();
     let tail = job.tail(lines, cx.scope.output_tokens * 3 / 4, cx.secrets());
-    let text = format!("Job {}: {status}. The end of {}:\n{tail}", job.id, job.log().display());
+    let mut text = format!("Job {}: {status}. The end of {}:\n{tail}", job.id, job.log().display());
+    if let Status::Exited(code) = status
+        && job.is_confined()
+        && let Some(note) = denial(code, &tail, &cx.bench.policy)
+    {
+        text = format!("{text}\n{note}");
+    }
     Output { status: CallStatus::failed_if(status.is_failure()), ..Output::text(text) }
 }

@@ -18,7 +18,7 @@ use super::launch::trusted_path;
 use super::script::LeftBehind;
 use crate::fs::{self, Visibility};
 use crate::message::{Secrets, text};
-use crate::policy::Workspace;
+use crate::policy::{Route, Workspace};
 use crate::sandbox::slurm::{self, Slurm};
 use crate::sandbox::{Exec, GRACE, Process, end_group, end_supervised, terminate_group};
 use crate::tool::capture::Capture;
@@ -62,6 +62,8 @@ struct Group {
     logger_started: Option<String>,
     stop: Vec<String>,
     exit_file: PathBuf,
+    #[serde(default)]
+    is_confined: bool,
 }
 
 pub(in crate::tool) struct Job {
@@ -134,9 +136,9 @@ pub(super) async fn adopt(
     cx: &Context,
 ) -> Result<(u32, Capture), ToolError> {
     let (jobs, bench) = (session.join("jobs"), cx.bench.clone());
-    let command = command.to_owned();
+    let (command, route) = (command.to_owned(), cx.route);
     let adopted = blocking(move || {
-        let id = record(&jobs, &command, running, &so_far, bench.policy.workspace())?;
+        let id = record(&jobs, &command, route, running, &so_far, bench.policy.workspace())?;
         Ok((id, so_far))
     });
     adopted.await?.map_err(|error: io::Error| {
@@ -147,6 +149,7 @@ pub(super) async fn adopt(
 fn record(
     jobs: &Path,
     command: &str,
+    route: Route,
     running: Running,
     so_far: &Capture,
     workspace: &Workspace,
@@ -168,6 +171,7 @@ fn record(
         logger_started: start_time(logger.group()),
         stop: process.stop_command().to_vec(),
         exit_file: script.keep()?,
+        is_confined: route == Route::Sandbox,
     };
     // Until the record is written, an error or our death still ends both processes.
     save(&dir, command, Place::Host(group))?;
@@ -230,6 +234,10 @@ impl Job {
 
     pub(in crate::tool) fn command(&self) -> &str {
         &self.record.command
+    }
+
+    pub(in crate::tool) fn is_confined(&self) -> bool {
+        matches!(self.record.place, Place::Host(Group { is_confined: true, .. }))
     }
 
     pub(in crate::tool) fn log(&self) -> PathBuf {

@@ -2,12 +2,14 @@
 
 use std::ffi::OsString;
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::script::Script;
-use crate::policy::{Policy, Route, Workspace};
+use super::relay::Relay;
+use super::script::{self, Body, HiddenFailure, Script};
+use crate::policy::{self, Policy, Route, Workspace};
 use crate::sandbox::{Exec, Launch};
+use crate::undo::{Guard, Lifetime};
 
 /// Keeps programs from waiting for a person, or drawing for one.
 const UNATTENDED: &[(&str, &str)] = &[
@@ -27,6 +29,11 @@ pub(super) struct Plan {
     pub(super) command: String,
     pub(super) dir: PathBuf,
     pub(super) route: Route,
+    /// Whether even the allowed commands within a confined one stay in the sandbox.
+    pub(super) confines_all: bool,
+    pub(super) lifetime: Lifetime,
+    /// What records the commands that leave the sandbox.
+    pub(super) guard: Option<Arc<Guard>>,
     /// Shell text that restores the exports and functions of an earlier command.
     pub(super) saved: Option<Arc<[u8]>>,
     pub(super) init: Option<String>,
@@ -34,8 +41,8 @@ pub(super) struct Plan {
 
 impl Plan {
     /// It blocks.
-    pub(super) fn prepare(self, policy: &Policy) -> io::Result<(Launch, Script)> {
-        let Self { command, dir, route, saved, init } = self;
+    pub(super) fn prepare(&self, policy: &Arc<Policy>) -> io::Result<(Launch, Script)> {
+        let (Self { dir, saved, init, .. }, route) = (self, self.route);
         if !dir.is_dir() {
             return Err(io::Error::other(format!(
                 "the directory {} does not exist",
@@ -45,23 +52,19 @@ impl Plan {
         let workspace = policy.workspace();
         let folder =
             if route == Route::Sandbox { workspace.temp() } else { workspace.scratch().to_owned() };
+        let init = init.clone();
         let init = if saved.is_none() { without_credentials(init, workspace) } else { init };
-        let script = Script::write(&folder, saved.as_deref(), init.as_deref(), &dir, &command)?;
+        let script =
+            Script::write(&folder, saved.as_deref(), init.as_deref(), dir, self.body(policy)?)?;
 
-        let mut env = workspace.env();
+        let mut env = environment(workspace, route);
         if saved.is_some() {
             // The rest is in the script, less what a command has unset. This is to find `bash`.
             env.retain(|(name, _)| name == "PATH");
-        } else {
-            env.retain(|(name, _)| UNATTENDED.iter().all(|(fixed, _)| name != fixed));
-            env.extend(UNATTENDED.iter().map(|(name, value)| (name.into(), value.into())));
-        }
-        if route == Route::Query {
-            harden(&mut env, workspace);
         }
         let exec = Exec::new(bash(workspace, route), script.arguments(), workspace.root(), env);
         let launch = match (route, policy.sandbox()) {
-            (Route::Sandbox, Some(sandbox)) => sandbox.confine(&exec, &workspace.confinement())?,
+            (Route::Sandbox, Some(sandbox)) => sandbox.confine(&exec, &policy.confinement())?,
             (Route::Sandbox, None) => {
                 return Err(io::Error::other("it must be confined, and no sandbox works here"));
             }
@@ -69,6 +72,53 @@ impl Plan {
         };
         Ok((launch, script))
     }
+
+    fn body(&self, policy: &Arc<Policy>) -> io::Result<Body> {
+        let mut body = Body {
+            command: self.command.clone(),
+            hidden_failure: HiddenFailure::Ignored,
+            relay: None,
+        };
+        if self.route == Route::Sandbox {
+            let parsed = policy::Script::parse(&self.command);
+            if !parsed.is_complete {
+                body.hidden_failure = HiddenFailure::Assumed;
+            } else if self.lifetime == Lifetime::Call && parsed.commands.len() > 1 {
+                body.hidden_failure = HiddenFailure::Noted;
+            }
+            if !self.confines_all {
+                body.relay = Relay::start(&parsed, policy, self.guard.clone())?;
+            }
+        }
+        if let Some(relay) = &body.relay {
+            body.command = relay.rewrite(&body.command)?;
+        }
+        if self.lifetime == Lifetime::Job {
+            body.command = script::as_job(&body.command)?;
+        }
+        Ok(body)
+    }
+}
+
+/// The variables of a command that inherits none from an earlier one.
+pub(super) fn environment(workspace: &Workspace, route: Route) -> Vec<(OsString, OsString)> {
+    let mut env = workspace.env();
+    env.retain(|(name, _)| UNATTENDED.iter().all(|(fixed, _)| name != fixed));
+    env.extend(UNATTENDED.iter().map(|(name, value)| (name.into(), value.into())));
+    if route == Route::Query {
+        harden(&mut env, workspace);
+    }
+    env
+}
+
+/// The program that `name` means to the user, unless a confined command could replace it.
+pub(super) fn find_program(name: &str, route: Route, workspace: &Workspace) -> Option<PathBuf> {
+    let (_, path) = environment(workspace, route).into_iter().find(|(name, _)| name == "PATH")?;
+    if name.contains('/') && !name.starts_with('/') {
+        return None;
+    }
+    let program = which::which_in(name, Some(path), workspace.root()).ok()?;
+    program.ancestors().all(|step| is_trusted(step, workspace)).then_some(program)
 }
 
 /// `init`, and then what takes back the credentials that it or `BASH_ENV` has brought in from a
@@ -109,10 +159,12 @@ fn harden(env: &mut Vec<(OsString, OsString)>, workspace: &Workspace) {
 }
 
 pub(super) fn trusted_path(list: &OsString, workspace: &Workspace) -> Option<OsString> {
-    let is_trusted = |dir: &PathBuf| {
-        dir.is_absolute()
-            && !workspace.is_writable(dir)
-            && dir.canonicalize().is_ok_and(|real| !workspace.is_writable(&real))
-    };
-    std::env::join_paths(std::env::split_paths(list).filter(is_trusted)).ok()
+    let trusted = std::env::split_paths(list).filter(|dir| is_trusted(dir, workspace));
+    std::env::join_paths(trusted).ok()
+}
+
+fn is_trusted(path: &Path, workspace: &Workspace) -> bool {
+    path.is_absolute()
+        && !workspace.is_writable(path)
+        && path.canonicalize().is_ok_and(|real| !workspace.is_writable(&real))
 }

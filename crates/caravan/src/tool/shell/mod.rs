@@ -7,6 +7,8 @@
 mod ending;
 pub(super) mod jobs;
 mod launch;
+mod notes;
+mod relay;
 mod script;
 mod wait;
 
@@ -22,6 +24,8 @@ use tokio::task::spawn_blocking;
 
 use self::ending::EndOnDrop;
 use self::launch::Plan;
+use self::notes::Parts;
+pub(super) use self::notes::denial;
 use self::script::Script;
 use self::wait::Ending;
 pub(super) use self::wait::Timeouts;
@@ -29,8 +33,8 @@ use super::capture::Capture;
 use super::context::blocking;
 use super::{Context, Output, ToolError};
 use crate::message::{BadExit, CallStatus, ErrorCode};
-use crate::policy::{Route, Workspace};
-use crate::sandbox::{Process, Sandbox};
+use crate::policy::{Route, Variables, Workspace};
+use crate::sandbox::{Inspection, Process, Sandbox};
 use crate::undo::{Lifetime, Recording};
 
 /// The result of a command that worked and printed nothing.
@@ -80,6 +84,14 @@ impl Shell {
             .unwrap_or_else(|| workspace.root().to_owned())
     }
 
+    /// The variables that the next command starts with.
+    pub(super) fn variables(&self, workspace: &Workspace) -> Variables {
+        let own = workspace.env().into_iter();
+        let own =
+            own.filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
+        self.state().saved.as_deref().map_or_else(|| own.collect(), script::exports)
+    }
+
     /// Ends whatever commands left running, jobs apart, and waits until every cancelled command has ended.
     pub(crate) async fn end_lingering(&self, workspace: &Workspace) {
         self.state().lingering.clear();
@@ -101,14 +113,19 @@ impl Shell {
         let carries = route == bench.policy.usual_route();
         let saved = self.state().saved.clone().filter(|_| carries);
         let init = self.init.clone().filter(|_| carries && saved.is_none());
-        let plan = Plan { command: command.clone(), dir: dir.to_owned(), route, saved, init };
         let guard = cx.guard.clone().filter(|_| route != Route::Query);
+        let (dir, confines_all) = (dir.to_owned(), cx.confines_all);
+        let plan = Plan { command, dir, route, confines_all, lifetime, guard, saved, init };
         let prepared = spawn_blocking(move || {
             let (mut launch, script) = plan.prepare(&bench.policy)?;
             let sandbox = bench.policy.sandbox().filter(|_| route == Route::Sandbox);
-            let inspection = sandbox.map(Sandbox::inspection);
-            let recording =
-                guard.map(|it| it.record(&mut launch.command, &command, inspection, lifetime));
+            let inspection = match script.relay.as_ref().is_some_and(|relay| relay.needs_copy) {
+                true => Some(Inspection::Impossible),
+                false => sandbox.map(Sandbox::inspection),
+            };
+            let recording = plan
+                .guard
+                .map(|it| it.record(&mut launch.command, &plan.command, inspection, lifetime));
             io::Result::Ok((launch, script, recording.transpose()?))
         });
         let (mut launch, script, recording) = prepared.await??;
@@ -149,8 +166,8 @@ impl Shell {
         }
         let (note, failed) = match (ending, jobs) {
             (Ending::Exited(status), _) => {
-                let notes = self.take_over(running, dir, cx).await?;
-                return Ok(exited(status, shown(capture, cx).await?, notes, cx));
+                let (parts, notes) = self.take_over(running, dir, cx).await?;
+                return Ok(exited(status, shown(capture, cx).await?, &parts, notes, cx));
             }
             (Ending::TimedOut, Some(session)) => {
                 let job;
@@ -182,26 +199,28 @@ impl Shell {
         session: &Path,
         cx: &Context,
     ) -> Result<u32, ToolError> {
-        let wrapped = script::as_job(command).map_err(unstarted)?;
-        let running = self.start(wrapped, dir, Lifetime::Job, cx).await.map_err(unstarted)?;
+        let running =
+            self.start(command.to_owned(), dir, Lifetime::Job, cx).await.map_err(unstarted)?;
         Ok(jobs::adopt(session, command, running, Capture::new(cx.bench.clone()), cx).await?.0)
     }
 
-    /// Keeps what an ended command left behind. Returns what the model should know of that, if anything.
+    /// Keeps what an ended command left behind. Returns how its parts went, and what the model
+    /// should know of what it left, if anything.
     async fn take_over(
         &self,
         mut running: EndOnDrop,
         started_in: &Path,
         cx: &Context,
-    ) -> Result<Option<String>, ToolError> {
+    ) -> Result<(Parts, Option<String>), ToolError> {
         let left = blocking(move || {
             let Running { script, recording, .. } = running.get();
             recording.take().into_iter().for_each(Recording::finish);
             let left = script.left_behind().map(|left| (left.saved, left.cwd.canonicalize().ok()));
+            let parts = Parts::of(script);
             // Dropping it removes files, which is no work for the loop's thread.
-            (left, running.get().process.is_running().then_some(running))
+            (parts, left, running.get().process.is_running().then_some(running))
         });
-        let (left, lingering) = left.await?;
+        let (parts, left, lingering) = left.await?;
         let (saved, cwd) = left.unzip();
         let mut notes = Vec::new();
         let mut state = self.state();
@@ -222,7 +241,7 @@ impl Shell {
             let cwd = cx.bench.policy.workspace().relative(state.cwd.insert(cwd));
             format!("[the shell is now in {}]", cwd.display())
         }));
-        Ok((!notes.is_empty()).then(|| notes.join("\n")))
+        Ok((parts, (!notes.is_empty()).then(|| notes.join("\n"))))
     }
 }
 
@@ -248,22 +267,22 @@ async fn shown(capture: Capture, cx: &Context) -> Result<String, ToolError> {
     blocking(move || capture.finish(tokens)).await
 }
 
-fn exited(status: ExitStatus, text: String, notes: Option<String>, cx: &Context) -> Output {
+fn exited(
+    status: ExitStatus,
+    text: String,
+    parts: &Parts,
+    left: Option<String>,
+    cx: &Context,
+) -> Output {
+    let is_confined = cx.route == Route::Sandbox;
+    let notes = is_confined.then(|| parts.notes(status.code(), &text, &cx.bench.policy)).flatten();
     if status.success() {
-        let is_silent = text.trim().is_empty() && notes.is_none();
+        let is_silent = text.trim().is_empty() && left.is_none() && notes.is_none();
         let text = if text.trim().is_empty() { SILENT_SUCCESS } else { &text };
-        return Output { is_silent, ..result(text, [notes], false) };
+        return Output { is_silent, ..result(text, [notes, left], false) };
     }
-    let policy = &cx.bench.policy;
-    let sandbox = policy.sandbox().filter(|_| cx.route == Route::Sandbox);
-    let denial = sandbox.and_then(|sandbox| {
-        let denial = sandbox.explain(status.code()?, &text, &policy.workspace().confinement())?;
-        Some(format!(
-            "[{denial} To ask the user, call again with sandbox_permissions \"require_escalated\".]"
-        ))
-    });
     let exit = BadExit::of(status);
-    Output { exit, ..result(&text, [denial, notes, exit.map(|exit| exit.to_string())], true) }
+    Output { exit, ..result(&text, [notes, left, exit.map(|exit| exit.to_string())], true) }
 }
 
 fn result(text: &str, notes: impl IntoIterator<Item = Option<String>>, failed: bool) -> Output {

@@ -8,13 +8,16 @@ use std::path::{Path, PathBuf};
 use bstr::ByteSlice;
 use tempfile::TempPath;
 
+use super::relay::Relay;
 use crate::fs;
+use crate::policy::Variables;
 
 /// Module systems define hundreds of kilobytes of functions and variables; this is well above that.
 const MAX_STATE: u64 = 16 << 20;
 
 /// Records the shell's state, once, in the file whose name follows.
-const LEAVE: &[u8] = br#"set +aeux; unset __caravan_leave; export -n __caravan_status
+const LEAVE: &[u8] = br#"set +aeux; command trap - DEBUG; unset -f __caravan_outside
+unset __caravan_leave __caravan_relay __caravan_failed; export -n __caravan_status
 { export -p; declare -f; printf '\0%s\0%s\0' "$PWD" "$__caravan_status"; } >|"#;
 
 /// For a command that does not reach its end. A fatal signal runs the trap too, with the status of
@@ -24,16 +27,45 @@ const TRAP: &[u8] = br#"trap '{ __caravan_status=$?
 eval "${__caravan_leave-}"; } 2>/dev/null' EXIT
 "#;
 
-/// With `eval`, errors are numbered by the command's own lines. It may have replaced the trap.
-const MAIN: &str = concat!(
-    r#". "$1"; set --; eval "$__caravan_command"; "#,
-    r#"{ __caravan_status=$?; eval "${__caravan_leave-}"; } 2>/dev/null; exit "$__caravan_status""#
-);
+/// Makes the file `$__caravan_failed` once any command has failed, even within a pipeline. Status
+/// 141 only means that a reader had seen enough. The trap slows a loop of builtins twentyfold, so
+/// after many commands it assumes the worst and ends.
+const NOTE_FAILURE: &[u8] = br#"case ${BASH_VERSION-} in ?*) __caravan_count=0; set -T; trap '{
+[[ ${PIPESTATUS[*]//141} != *[1-9]* ]] && ((++__caravan_count < 1000)) ||
+{ __caravan_last=$_; trap - DEBUG; : "$__caravan_last" >>"$__caravan_failed"; }; } 2>&-' DEBUG; esac
+"#;
 
-/// The two files of one command, which are removed when this is dropped.
+/// With `eval`, errors are numbered by the command's own lines.
+const BEGIN: &str = r#". "$1"; set --; eval "$__caravan_command""#;
+/// What follows a command, which may have replaced the trap.
+const END: &str =
+    r#"{ __caravan_status=$?; eval "${__caravan_leave-}"; } 2>/dev/null; exit "$__caravan_status""#;
+
+/// What a script is to run.
+pub(super) struct Body {
+    pub(super) command: String,
+    pub(super) hidden_failure: HiddenFailure,
+    pub(super) relay: Option<Relay>,
+}
+
+/// How we know whether part of a command has failed, although its status is 0.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum HiddenFailure {
+    /// It has one part, or nobody will ask.
+    Ignored,
+    /// The shell notes it. The text must be complete, since a line is added to it.
+    Noted,
+    /// The text does not parse.
+    Assumed,
+}
+
+/// The files of one command, which are removed when this is dropped.
 pub(super) struct Script {
     start: TempPath,
     exit: TempPath,
+    failed: TempPath,
+    hidden_failure: HiddenFailure,
+    pub(super) relay: Option<Relay>,
 }
 
 /// What a command's shell wrote as it exited.
@@ -50,10 +82,17 @@ impl Script {
         saved: Option<&[u8]>,
         init: Option<&str>,
         dir: &Path,
-        command: &str,
+        body: Body,
     ) -> io::Result<Self> {
+        let Body { mut command, hidden_failure, relay } = body;
+        let notes_failure = hidden_failure == HiddenFailure::Noted;
+        if notes_failure {
+            // Once `eval` returns, the statuses within its last pipeline are gone.
+            command = format!("{command}\n\n{END}");
+        }
         let mut start = tempfile::Builder::new().prefix(".command-").tempfile_in(folder)?;
         let exit = TempPath::try_from_path(start.path().with_extension("exit"))?;
+        let failed = TempPath::try_from_path(start.path().with_extension("failed"))?;
         let leave = [LEAVE, &quote(exit.as_os_str().as_bytes())?].concat();
         let variables: [&[u8]; 5] = [
             b"__caravan_leave=",
@@ -83,13 +122,34 @@ impl Script {
             TRAP,
         ];
         text.extend(rest.concat());
+        if let Some(relay) = &relay {
+            text.extend(relay.prelude()?);
+        }
+        if notes_failure {
+            let path = quote(failed.as_os_str().as_bytes())?;
+            text.extend([b"__caravan_failed=".as_slice(), &path, b"\n", NOTE_FAILURE].concat());
+        }
         start.as_file_mut().write_all(&text)?;
-        Ok(Self { start: start.into_temp_path(), exit })
+        Ok(Self { start: start.into_temp_path(), exit, failed, hidden_failure, relay })
     }
 
     /// The arguments of `bash`.
     pub(super) fn arguments(&self) -> [OsString; 4] {
-        ["-c".into(), MAIN.into(), "bash".into(), self.start.as_os_str().into()]
+        [
+            "-c".into(),
+            format!("{BEGIN}; {END}").into(),
+            "bash".into(),
+            self.start.as_os_str().into(),
+        ]
+    }
+
+    /// Whether some part of the command may have failed, whatever the status of the whole.
+    pub(super) fn has_failed_part(&self) -> bool {
+        match self.hidden_failure {
+            HiddenFailure::Ignored => false,
+            HiddenFailure::Noted => self.failed.symlink_metadata().is_ok(),
+            HiddenFailure::Assumed => true,
+        }
     }
 
     /// Nothing is left behind by a shell that was killed or that replaced itself.
@@ -99,6 +159,7 @@ impl Script {
 
     /// Leaves both files in place, and gives the path of the one written at exit.
     pub(super) fn keep(self) -> io::Result<PathBuf> {
+        self.relay.into_iter().for_each(Relay::keep);
         self.start.keep()?;
         Ok(self.exit.keep()?)
     }
@@ -127,7 +188,16 @@ pub(super) fn as_job(command: &str) -> io::Result<String> {
     Ok(format!("(eval {}; status=$?; wait; exit $status)", quoted.as_bstr()))
 }
 
-fn quote(text: &[u8]) -> io::Result<Vec<u8>> {
+/// The exports in what a command's shell saved, as far as they are on one line each.
+pub(super) fn exports(saved: &[u8]) -> Variables {
+    let export = |line: &str| {
+        let (name, value) = line.strip_prefix("declare -x ")?.split_once('=')?;
+        Some((name.to_owned(), shlex::split(value)?.pop()?))
+    };
+    saved.to_str_lossy().lines().filter_map(export).collect()
+}
+
+pub(super) fn quote(text: &[u8]) -> io::Result<Vec<u8>> {
     shlex::bytes::try_quote(text)
         .map(Into::into)
         .map_err(|_| io::Error::other("it contains a NUL character"))
