@@ -218,7 +218,7 @@ fn a_project_below_the_folder_of_the_config_can_be_changed() {
 }
 
 #[test]
-fn what_git_would_run_is_guarded_or_its_change_is_reported() {
+fn what_git_would_run_is_guarded_or_its_change_is_taken_back() {
     for backend in backends() {
         let scene = Scene::new(|home| home.file(".git/config", "").file(".git/hooks/a.sample", ""));
         let steps = [
@@ -231,9 +231,8 @@ fn what_git_would_run_is_guarded_or_its_change_is_reported() {
         ];
         let ran = scene.attempt(&["--sandbox-type", backend], steps).success();
         scene.results::<5>().iter().for_each(|result| holds(result, "can make git run programs"));
-        let is_planted = scene.has(".git/hooks/pre-commit");
-        assert_eq!(is_planted, backend == "landlock");
-        assert_eq!(is_planted, ran.stderr.contains("this run changed .git/hooks/pre-commit"));
+        assert!(!scene.has(".git/hooks/pre-commit"));
+        assert_eq!(ran.stderr.contains("moved to .git/hooks/pre-commit."), backend == "landlock");
     }
 }
 

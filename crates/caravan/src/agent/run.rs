@@ -243,9 +243,7 @@ impl<'a> Run<'a> {
             return;
         }
         let policy = self.agent.policy();
-        let is_unguarded = policy.usual_route() == Route::Sandbox
-            && policy.sandbox().is_some_and(|sandbox| !sandbox.guards_git());
-        let git = is_unguarded.then(|| GitGuard::record(policy.workspace().root()));
+        let git = (policy.usual_route() == Route::Sandbox).then(|| GitGuard::record(policy));
         self.changes = Some(Changes { git });
         if let Some(store) = self.agent.undo.clone() {
             let (run, session, start) =

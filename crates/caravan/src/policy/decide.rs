@@ -222,7 +222,7 @@ impl Policy {
         } else if !self.workspace.is_writable(path) {
             let remedy = "add the directory to writable_roots";
             ask(format!("{shown} is outside the writable directories"), remedy)
-        } else if is_in_git {
+        } else if is_in_git || self.workspace.controls_git(path) {
             ask(format!("{shown} can make git run programs"), "make the change by hand")
         } else {
             Decision::Allow(route)

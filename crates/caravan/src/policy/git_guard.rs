@@ -1,20 +1,46 @@
-//! Notices changes to the parts of a repository that make `git` run programs.
+//! Takes back what a command did to the files through which `git` runs programs.
 //!
-//! A confined command that plants a hook gets it run, unconfined, by the user's next `git commit`.
-//! Where the sandbox cannot forbid that, the user is told.
+//! Mounts keep most of them read-only. This covers the rest: all of them under Landlock alone, and
+//! elsewhere those that do not exist yet, are symlinks, or lie in a folder that can be moved.
+//! Nothing is deleted, since the change may have been the user's own.
 
 use std::collections::BTreeMap;
+use std::io::{self, Write};
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use crate::fs;
+use rustix::fs::{Mode, OFlags};
 
-const MAX_HOOKS: usize = 256;
-const MAX_FILE: u64 = 1 << 20;
+use super::Policy;
+use crate::fs::{self, Parents};
+use crate::sandbox::git::{Controls, Role, config};
 
-/// The state of `.git/config` and `.git/hooks` at one moment.
+const MAX_HOOKS: usize = 4096;
+const MAX_FILE: u64 = 4 << 20;
+
+/// Comes after the name of a file that was set aside, which keeps git from using it.
+const REFUSED: &str = ".refused-";
+
+/// Sections of a config that name no program, and that git and editors change in passing.
+const HARMLESS: [&str; 2] = ["branch", "user"];
+
+/// The state of those files at one moment.
 pub(crate) struct GitGuard {
     root: PathBuf,
-    contents: BTreeMap<PathBuf, Option<blake3::Hash>>,
+    watched: BTreeMap<PathBuf, Role>,
+    before: BTreeMap<PathBuf, State>,
+}
+
+#[derive(PartialEq)]
+enum State {
+    Folder,
+    Link(PathBuf),
+    File {
+        bytes: Vec<u8>,
+        mode: u32,
+    },
+    /// It cannot be read, and is known by the time of its last change.
+    Other(i64, i64),
 }
 
 impl GitGuard {
@@ -24,33 +50,59 @@ impl GitGuard {
         path.iter().any(|part| part.eq_ignore_ascii_case(".git"))
     }
 
-    pub(crate) fn record(root: &Path) -> Self {
-        let git = root.join(".git");
-        let hooks =
-            std::fs::read_dir(git.join("hooks")).into_iter().flatten().flatten().take(MAX_HOOKS);
-        let hooks = hooks
-            .map(|entry| entry.path())
-            .filter(|path| path.extension().is_none_or(|end| end != "sample"));
-        let files = hooks.chain(
-            [git.join("config"), git.join("config.worktree"), git.join("commondir"), git]
-                .into_iter()
-                .filter(|path| path.is_file()),
-        );
-        let hash =
-            |path: &Path| fs::read_capped(path, MAX_FILE).ok().map(|bytes| blake3::hash(&bytes));
-        Self {
-            root: root.to_owned(),
-            contents: files.map(|path| (path.clone(), hash(&path))).collect(),
-        }
+    /// It blocks.
+    pub(crate) fn record(policy: &Policy) -> Self {
+        let confinement = policy.workspace().confinement();
+        let controls = Controls::of(&confinement);
+        let has_mounts = policy.sandbox().is_some_and(|sandbox| sandbox.guards_git());
+        let folders = controls.folders.iter().map(|folder| (folder.clone(), Role::Other));
+        let mut watched: BTreeMap<_, _> = folders.chain(controls.paths.clone()).collect();
+        watched.retain(|path, role| {
+            *role == Role::Forbidden || !has_mounts || !controls.can_be_fixed(path, &confinement)
+        });
+        let mut before = states(&watched);
+        // Whenever it was made, as by a job, it does not belong there.
+        before.retain(|path, _| watched.get(path) != Some(&Role::Forbidden));
+        Self { root: confinement.workspace, watched, before }
     }
 
-    /// A warning, if a file was added or changed since.
+    /// The files that have been added or changed since. It blocks.
+    pub(crate) fn planted(&self) -> Vec<PathBuf> {
+        let is_planted = |path: &PathBuf, now: &State| match (self.before.get(path), now) {
+            (Some(State::File { bytes: old, .. }), State::File { bytes: new, .. })
+                if self.watched.get(path) == Some(&Role::Config) =>
+            {
+                old != new && settings_that_matter(old) != settings_that_matter(new)
+            }
+            (None, State::Folder) => false,
+            (before, now) => before != Some(now),
+        };
+        let now = states(&self.watched).into_iter();
+        now.filter(|(path, now)| is_planted(path, now)).map(|(path, _)| path).collect()
+    }
+
+    /// Sets each of `planted` aside, puts back what was there, and says so. It blocks.
+    pub(crate) fn take_back(&self, planted: &[PathBuf]) -> Option<String> {
+        let outcomes = planted.iter().filter_map(|path| match self.take_back_one(path) {
+            Ok(aside) => Some(format!(
+                "{} can make git run programs outside the sandbox, so the change to it was moved to {}",
+                self.shown(path),
+                self.shown(&aside)
+            )),
+            // A link above it has been set aside already.
+            Err(error) if error.kind() == io::ErrorKind::NotFound => None,
+            Err(error) => Some(format!(
+                "{} can make git run programs, and the change to it could not be taken back \
+                 ({error}): read it before you use git here",
+                self.shown(path)
+            )),
+        });
+        Some(outcomes.collect::<Vec<_>>().join("; ")).filter(|text| !text.is_empty())
+    }
+
+    /// For the end of a run, in which a job or a call that the user approved may have made changes.
     pub(crate) fn warning(&self) -> Option<String> {
-        let now = Self::record(&self.root).contents;
-        let changed = now.iter().filter(|(path, hash)| self.contents.get(*path) != Some(hash));
-        let names: Vec<_> = changed
-            .filter_map(|(path, _)| Some(path.strip_prefix(&self.root).ok()?.to_string_lossy()))
-            .collect();
+        let names: Vec<_> = self.planted().iter().map(|path| self.shown(path)).collect();
         (!names.is_empty()).then(|| {
             format!(
                 "this run changed {}, which can make git run programs: read it before you use git here",
@@ -58,4 +110,76 @@ impl GitGuard {
             )
         })
     }
+
+    fn take_back_one(&self, path: &Path) -> io::Result<PathBuf> {
+        // A command may have put a link in place of a folder, to have us write elsewhere.
+        let path = path.ancestors().filter(|dir| dir.is_symlink()).last().unwrap_or(path);
+        let (parent, name) =
+            path.parent().zip(path.file_name()).ok_or(io::ErrorKind::IsADirectory)?;
+        let dir = fs::open_dir(parent, Parents::MustExist)?;
+        // It may also have closed the folder to keep its change.
+        let _ = rustix::fs::openat(&dir, ".", OFlags::CLOEXEC, Mode::empty()).and_then(|dir| {
+            let mode = Mode::from_raw_mode(rustix::fs::fstat(&dir)?.st_mode);
+            rustix::fs::fchmod(&dir, mode | Mode::RWXU)
+        });
+        let mut aside = name.to_owned();
+        aside.push(format!("{REFUSED}{:08x}", fastrand::u32(..)));
+        rustix::fs::renameat(&dir, name, &dir, &aside)?;
+        match self.before.get(path) {
+            Some(State::Link(target)) => rustix::fs::symlinkat(target, &dir, name)?,
+            Some(State::File { bytes, mode }) => {
+                let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+                let mut file =
+                    std::fs::File::from(rustix::fs::openat(&dir, name, flags, Mode::RUSR)?);
+                file.write_all(bytes)?;
+                file.set_permissions(PermissionsExt::from_mode(*mode))?;
+            }
+            _ => {}
+        }
+        Ok(parent.join(aside))
+    }
+
+    fn shown(&self, path: &Path) -> String {
+        path.strip_prefix(&self.root).unwrap_or(path).display().to_string()
+    }
+}
+
+/// Those of `watched` that exist, and all that their folders of hooks hold.
+fn states(watched: &BTreeMap<PathBuf, Role>) -> BTreeMap<PathBuf, State> {
+    let mut unread: Vec<_> = watched.iter().map(|(path, role)| (path.clone(), *role)).collect();
+    let mut states = BTreeMap::new();
+    while let Some((path, role)) = unread.pop() {
+        let Some(mut state) = state_of(&path) else { continue };
+        if role == Role::Hooks && state == State::Folder && states.len() < MAX_HOOKS {
+            // Git can run a hook in a folder that nobody can list.
+            let entries = std::fs::read_dir(&path).inspect_err(|_| state = State::Other(0, 0));
+            let hooks = entries.into_iter().flatten().flatten().take(MAX_HOOKS).filter(|entry| {
+                let name = entry.file_name().to_string_lossy().into_owned();
+                !name.ends_with(".sample") && !name.contains(REFUSED)
+            });
+            unread.extend(hooks.map(|entry| (entry.path(), role)));
+        }
+        states.insert(path, state);
+    }
+    states
+}
+
+fn state_of(path: &Path) -> Option<State> {
+    let found = path.symlink_metadata().ok()?;
+    let state = if found.is_dir() {
+        Ok(State::Folder)
+    } else if found.is_symlink() {
+        path.read_link().map(State::Link)
+    } else {
+        fs::Entry::find(path, Parents::MustExist)
+            .and_then(|entry| fs::read_all(entry.open()?, MAX_FILE))
+            .map(|bytes| State::File { bytes, mode: found.mode() })
+    };
+    Some(state.unwrap_or(State::Other(found.ctime(), found.ctime_nsec())))
+}
+
+fn settings_that_matter(text: &[u8]) -> Vec<config::Setting> {
+    let mut settings = config::parse(text);
+    settings.retain(|setting| !HARMLESS.contains(&setting.section.as_str()));
+    settings
 }

@@ -15,6 +15,7 @@ use super::{Operation, secret_paths};
 use crate::fs;
 use crate::message::Secrets;
 use crate::sandbox::Confinement;
+use crate::sandbox::git::{Controls, Repository};
 
 /// What lies inside and outside the sandbox. By default the workspace alone may be changed, there is
 /// no network, and no path is secret: see [`usual_secrets`](Self::usual_secrets).
@@ -131,7 +132,25 @@ impl Workspace {
         let roots = (!boundary.read_only).then(|| workspace.root.clone()).into_iter();
         let roots = roots.chain(boundary.writable_roots.iter().map(resolved));
         workspace.warnings = roots.filter_map(|root| workspace.grant_writes(root).err()).collect();
+        if let Some(repository) = workspace.outer_repository() {
+            workspace.warnings.extend(workspace.grant_writes(repository).err());
+        }
         Ok(workspace)
+    }
+
+    /// The folder that a commit writes to, if that is not writable although the workspace is: in a
+    /// linked worktree, a submodule, or a folder of a repository.
+    fn outer_repository(&self) -> Option<PathBuf> {
+        let repository = Repository::find(&self.root).filter(|_| self.is_writable(&self.root))?;
+        // The index of a repository of dotfiles decides what a checkout writes to the home.
+        let tracks_home = self.home.as_ref().is_some_and(|home| home.starts_with(&repository.top));
+        let is_needed = !tracks_home && !self.is_writable(&repository.common);
+        (is_needed && repository.confirms_working_tree()).then_some(repository.common)
+    }
+
+    /// Whether a resolved path is in a repository's own folder, or is a hook or config elsewhere. It blocks.
+    pub(crate) fn controls_git(&self, path: &Path) -> bool {
+        Controls::of(&self.confinement()).covers(path)
     }
 
     /// The directory, with symlinks resolved.

@@ -1,6 +1,7 @@
 //! Starts and ends every child process, on the host or confined by a [`Sandbox`].
 
 pub mod backend;
+pub(crate) mod git;
 mod process;
 #[doc(hidden)]
 pub mod slurm;
@@ -131,7 +132,7 @@ pub trait Sandbox: Send + Sync {
     /// sandbox: a sentence that says what was denied and which setting allows it.
     fn explain(&self, status: i32, output: &str, confinement: &Confinement) -> Option<String>;
 
-    /// Whether `.git/hooks` and `.git/config` of a writable workspace are read-only.
+    /// Whether the hooks and configs of the repositories in the writable trees are read-only.
     fn guards_git(&self) -> bool {
         false
     }

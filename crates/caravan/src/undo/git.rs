@@ -46,13 +46,7 @@ fn names_objects(rest: &Path, file: &Path) -> bool {
 /// The repository that a commit in `workspace` goes to, if it lies elsewhere: that of a linked
 /// worktree, of a submodule, or of a project that the workspace is a folder of.
 pub(super) fn outer_repository(workspace: &Path) -> Option<PathBuf> {
-    let git = workspace.ancestors().map(|dir| dir.join(".git")).find(|git| git.exists())?;
-    let named_in = |file: &Path, prefix: &str| {
-        let text = String::from_utf8(crate::fs::read_capped(file, 4096).ok()?).ok()?;
-        file.parent()?.join(text.strip_prefix(prefix)?.trim_end()).canonicalize().ok()
-    };
-    let own = named_in(&git, "gitdir: ").unwrap_or(git);
-    let common = named_in(&own.join("commondir"), "").unwrap_or(own);
+    let common = crate::sandbox::git::Repository::find(workspace)?.common;
     (common.join("objects").is_dir() && !common.starts_with(workspace)).then_some(common)
 }
 

@@ -5,6 +5,7 @@ mod agent;
 mod boundary;
 mod cluster;
 mod command;
+mod git;
 mod lab;
 mod secrets;
 mod sockets;
@@ -62,6 +63,7 @@ macro_rules! suite {
                 command::streams_and_status_pass_through
                 command::a_signal_to_caravan_ends_the_work
                 command::the_agents_shell_carries_state_and_times_out
+                git::commits_work_from_a_folder_a_worktree_and_a_submodule
                 stopping::a_timeout_ends_all_that_a_command_started
                 agent::an_allowed_command_works_within_a_line
                 agent::nothing_else_of_the_line_leaves_the_sandbox
@@ -84,18 +86,21 @@ macro_rules! suite {
 // What works in a container depends on its image, so they have no test of ordinary work.
 suite! {
     landlock: Backend::Landlock(NEWEST), work::ordinary_work_succeeds work::cargo_tests_offline
-        agent::a_denial_is_told_whatever_the_status agent::one_approval_lets_pip_install_confined;
+        agent::a_denial_is_told_whatever_the_status agent::one_approval_lets_pip_install_confined
+        git::no_road_plants_a_hook_or_config;
     landlock_abi_1: Backend::Landlock(1), work::ordinary_work_succeeds work::cargo_tests_offline;
     landlock_abi_3: Backend::Landlock(3), work::ordinary_work_succeeds work::cargo_tests_offline;
     landlock_abi_6: Backend::Landlock(6), work::ordinary_work_succeeds work::cargo_tests_offline;
     layered: Backend::Layered(NEWEST), work::ordinary_work_succeeds work::cargo_tests_offline
-        agent::a_denial_is_told_whatever_the_status agent::one_approval_lets_pip_install_confined;
+        agent::a_denial_is_told_whatever_the_status agent::one_approval_lets_pip_install_confined
+        git::no_road_plants_a_hook_or_config;
     layered_abi_2: Backend::Layered(2), work::ordinary_work_succeeds;
     userns: Backend::Userns, work::ordinary_work_succeeds work::cargo_tests_offline
         agent::a_denial_is_told_whatever_the_status agent::one_approval_lets_pip_install_confined;
-    userns_before_5_12: Backend::OldUserns, ;
+    userns_before_5_12: Backend::OldUserns, git::no_road_plants_a_hook_or_config;
     bwrap: Backend::Bwrap, work::ordinary_work_succeeds work::cargo_tests_offline
-        agent::a_denial_is_told_whatever_the_status agent::one_approval_lets_pip_install_confined;
+        agent::a_denial_is_told_whatever_the_status agent::one_approval_lets_pip_install_confined
+        git::no_road_plants_a_hook_or_config;
     podman: Backend::Podman, command::a_container_runs_its_images_programs;
     apptainer: Backend::Apptainer, command::a_container_runs_its_images_programs;
 }

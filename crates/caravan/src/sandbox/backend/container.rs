@@ -13,6 +13,7 @@ use super::explain::{self, Walls};
 use super::view::{self, Access};
 use super::{devices, environment, find_program, trial};
 use crate::message::text;
+use crate::sandbox::git::Repository;
 use crate::sandbox::watchdog::is_needed_by_engines;
 use crate::sandbox::{Confinement, Exec, Launch, Sandbox};
 
@@ -123,13 +124,21 @@ impl Sandbox for Container {
         } else {
             self.run_options(&mut command, confinement)
         };
-        for (path, access) in view::of(confinement) {
+        let mut view = view::of(confinement);
+        // In a folder of a repository, git would take the files that it cannot see for deleted.
+        let repository = Repository::find(&confinement.workspace);
+        let shown = repository.filter(|found| confinement.is_in_writable_tree(&found.common));
+        let shown = shown.map_or_else(|| confinement.workspace.clone(), |found| found.top);
+        if !confinement.is_in_writable_tree(&shown) {
+            view.insert(shown.clone(), Access::Read);
+        }
+        for (path, access) in view {
             if matches!(access, Access::Write | Access::Read) {
                 command.arg(mount(&path, access)?);
-            } else if path.starts_with(&confinement.workspace) {
+            } else if path.starts_with(&shown) {
                 return Err(io::Error::other(format!(
-                    "a container cannot hide {}, which is inside the workspace: work in a \
-                     directory below it",
+                    "a container cannot hide {}, which is inside the workspace or its repository: \
+                     work in another directory",
                     path.display()
                 )));
             }

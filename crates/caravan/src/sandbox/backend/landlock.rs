@@ -154,7 +154,10 @@ impl Sandbox for Landlock {
             (true, "The modes, times and attributes of your files can be changed anywhere."),
             (true, "The names of the files in a secret directory can be listed."),
             (true, "Shared memory (/dev/shm) and terminals are shared with your other programs."),
-            (true, ".git/hooks and .git/config can be changed."),
+            (
+                true,
+                "A change to git's hooks or config is taken back only once the command has ended.",
+            ),
             (
                 true,
                 "Without `sandbox_network` there is no loopback, which MPI needs; `userns` has one.",

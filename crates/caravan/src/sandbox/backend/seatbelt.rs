@@ -3,6 +3,7 @@
 //! Paths are passed as parameters, so none is ever read as part of the profile. In a profile the
 //! last rule that matches wins.
 
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::io;
 use std::path::Path;
@@ -10,6 +11,7 @@ use std::process::Command;
 
 use super::explain::{self, Walls};
 use super::{environment, trial};
+use crate::sandbox::git::Controls;
 use crate::sandbox::{Confinement, Exec, Launch, Sandbox};
 
 /// By its full path, and protected by the system from the loader's variables.
@@ -96,11 +98,13 @@ impl Profile {
                 tree,
             );
         }
-        let git = confinement.workspace.join(".git");
-        if git.exists() {
-            profile.rule("deny file-write-unlink", "literal", &git);
-            profile.rule("deny file-write*", "subpath", &git.join("hooks"));
-            profile.rule("deny file-write*", "literal", &git.join("config"));
+        let git = Controls::of(confinement);
+        let above = git.paths.keys().flat_map(|path| path.ancestors().skip(1));
+        for dir in above.filter(|dir| git.is_in_repository(dir)).collect::<BTreeSet<_>>() {
+            profile.rule("deny file-write-unlink", "literal", dir);
+        }
+        for path in git.paths.keys() {
+            profile.rule("deny file-write*", "subpath", path);
         }
         profile
     }
@@ -131,20 +135,23 @@ mod tests {
     #[test]
     fn paths_stay_out_of_the_profile_and_guards_follow_the_grants() {
         let workspace = tempfile::tempdir().unwrap();
-        std::fs::create_dir(workspace.path().join(".git")).unwrap();
-        let Profile { text, parameters } = Profile::of(&confinement(workspace.path()));
+        let workspace = workspace.path().canonicalize().unwrap();
+        std::fs::create_dir(workspace.join(".git")).unwrap();
+        let Profile { text, parameters } = Profile::of(&confinement(&workspace));
 
         let rules = r#"(deny file-read* (subpath (param "P0")))
 (allow file-read* file-write* network-bind network-outbound (subpath (param "P1")))
 (allow file-read* file-write* network-bind network-outbound (subpath (param "P2")))
 (deny file-write-unlink (literal (param "P3")))
 (deny file-write* (subpath (param "P4")))
-(deny file-write* (literal (param "P5")))
+(deny file-write* (subpath (param "P5")))
+(deny file-write* (subpath (param "P6")))
 "#;
-        assert_eq!(text.strip_prefix(BASE), Some(rules));
+        // The git config of whoever runs the test may add more.
+        assert!(text.starts_with(&format!("{BASE}{rules}")), "{text}");
         assert_eq!(parameters[0], r#"-DP0=/Users/a/") (allow default"#);
         assert_eq!(parameters[2], "-DP2=/private/t");
-        assert_eq!(parameters[4], *format!("-DP4={}/.git/hooks", workspace.path().display()));
+        assert_eq!(parameters[6], *format!("-DP6={}/.git/hooks", workspace.display()));
     }
 
     #[test]

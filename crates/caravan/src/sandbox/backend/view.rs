@@ -5,6 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use crate::sandbox::Confinement;
+use crate::sandbox::git::{Controls, Role};
 
 /// What may be done in a tree, unless a deeper entry of the view says otherwise.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -32,9 +33,7 @@ pub(super) fn of(confinement: &Confinement) -> View {
     for tree in confinement.writable_trees().filter(|tree| is_real(tree)) {
         view.insert(tree.into(), Access::Write);
     }
-    if confinement.is_in_writable_tree(&confinement.workspace) {
-        guard_git(&confinement.workspace.join(".git"), &mut view);
-    }
+    guard_git(confinement, &mut view);
     for secret in &confinement.secret {
         if let Ok(found) = fs::metadata(secret) {
             let hidden = if found.is_dir() { Access::HiddenDir } else { Access::HiddenFile };
@@ -44,21 +43,17 @@ pub(super) fn of(confinement: &Confinement) -> View {
     view
 }
 
-fn guard_git(git: &Path, view: &mut View) {
-    if !is_real(git) {
-        return;
-    }
-    if !git.is_dir() {
-        // In a linked worktree it is a file that says where the repository is.
-        view.insert(git.into(), Access::Read);
-        return;
-    }
-    // As a mount of its own it cannot be renamed and replaced by a copy.
-    view.insert(git.into(), Access::Write);
-    let _ = fs::create_dir(git.join("hooks"));
-    for guarded in [git.join("hooks"), git.join("config")] {
-        if is_real(&guarded) {
-            view.insert(guarded, Access::Read);
+fn guard_git(confinement: &Confinement, view: &mut View) {
+    let controls = Controls::of(confinement);
+    controls.create_expected();
+    let guarded = controls.paths.iter().filter(|(_, role)| **role != Role::Forbidden);
+    let guarded: Vec<_> = guarded.map(|(path, _)| path).filter(|path| is_real(path)).collect();
+    view.extend(guarded.iter().map(|path| (path.to_path_buf(), Access::Read)));
+    // As a mount of its own, a folder cannot be renamed and replaced by a copy.
+    for dir in guarded.iter().flat_map(|path| path.ancestors().skip(1)) {
+        let nearest = dir.ancestors().find_map(|above| view.get(above));
+        if nearest == Some(&Access::Write) && controls.is_in_repository(dir) {
+            view.insert(dir.into(), Access::Write);
         }
     }
 }

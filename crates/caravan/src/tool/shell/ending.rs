@@ -38,7 +38,7 @@ impl Drop for EndOnDrop {
         let (Some(mut running), Ok(runtime)) = (self.running.take(), Handle::try_current()) else {
             return;
         };
-        if running.recording.is_none() && !running.process.is_running() {
+        if running.recording.is_none() && running.git.is_none() && !running.process.is_running() {
             return;
         }
         let pending = self.endings.subscribe();

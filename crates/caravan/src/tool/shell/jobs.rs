@@ -154,7 +154,8 @@ fn record(
     so_far: &Capture,
     workspace: &Workspace,
 ) -> io::Result<u32> {
-    let Running { process, output, script, recording } = running;
+    // What a command planted before it became a job is taken back as this is dropped.
+    let Running { process, output, script, git: _git, recording } = running;
     let (id, dir) = claim_folder(jobs)?;
     so_far.copy_to(&mut File::create(dir.join("log"))?)?;
     recording.map_or(Ok(()), |recording| recording.hand_over(&dir.join("log")))?;

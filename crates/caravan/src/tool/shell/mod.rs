@@ -5,6 +5,7 @@
 //! otherwise an exported `PATH` or a function could change what an approved command means.
 
 mod ending;
+mod git;
 pub(super) mod jobs;
 mod launch;
 mod notes;
@@ -23,6 +24,7 @@ use tokio::net::unix::pipe;
 use tokio::task::spawn_blocking;
 
 use self::ending::EndOnDrop;
+use self::git::GitCheck;
 use self::launch::Plan;
 use self::notes::Parts;
 pub(super) use self::notes::denial;
@@ -63,8 +65,9 @@ struct Running {
     process: Process,
     output: pipe::Receiver,
     script: Script,
-    /// It comes last, so that the command has been ended when this is dropped.
+    /// These come last, so that the command has been ended when they are dropped.
     recording: Option<Recording>,
+    git: Option<GitCheck>,
 }
 
 impl Shell {
@@ -116,6 +119,7 @@ impl Shell {
         let guard = cx.guard.clone().filter(|_| route != Route::Query);
         let (dir, confines_all) = (dir.to_owned(), cx.confines_all);
         let plan = Plan { command, dir, route, confines_all, lifetime, guard, saved, init };
+        let events = cx.events().clone();
         let prepared = spawn_blocking(move || {
             let (mut launch, script) = plan.prepare(&bench.policy)?;
             let sandbox = bench.policy.sandbox().filter(|_| route == Route::Sandbox);
@@ -125,14 +129,16 @@ impl Shell {
             };
             let recording = plan
                 .guard
+                .as_ref()
                 .map(|it| it.record(&mut launch.command, &plan.command, inspection, lifetime));
-            io::Result::Ok((launch, script, recording.transpose()?))
+            let git = sandbox.map(|_| GitCheck::begin(&bench.policy, plan.guard, events));
+            io::Result::Ok((launch, script, git, recording.transpose()?))
         });
-        let (mut launch, script, recording) = prepared.await??;
+        let (mut launch, script, git, recording) = prepared.await??;
         let (reader, writer) = io::pipe()?;
         launch.command.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer);
         let output = pipe::Receiver::from_owned_fd(reader.into())?;
-        Ok(Running { process: Process::spawn(launch)?, output, script, recording })
+        Ok(Running { process: Process::spawn(launch)?, output, script, git, recording })
     }
 
     /// Runs `command` until it ends or a timeout does. Where there are jobs, it then goes on as one.
@@ -213,16 +219,17 @@ impl Shell {
         cx: &Context,
     ) -> Result<(Parts, Option<String>), ToolError> {
         let left = blocking(move || {
-            let Running { script, recording, .. } = running.get();
+            let Running { script, git, recording, .. } = running.get();
             recording.take().into_iter().for_each(Recording::finish);
+            let refused = git.take().and_then(GitCheck::finish);
             let left = script.left_behind().map(|left| (left.saved, left.cwd.canonicalize().ok()));
             let parts = Parts::of(script);
             // Dropping it removes files, which is no work for the loop's thread.
-            (parts, left, running.get().process.is_running().then_some(running))
+            (parts, left, refused, running.get().process.is_running().then_some(running))
         });
-        let (parts, left, lingering) = left.await?;
+        let (parts, left, refused, lingering) = left.await?;
         let (saved, cwd) = left.unzip();
-        let mut notes = Vec::new();
+        let mut notes = Vec::from_iter(refused.map(|text| format!("[{text}]")));
         let mut state = self.state();
         state.lingering.retain_mut(|earlier| earlier.get().process.is_running());
         if let Some(mut running) = lingering {

@@ -1,0 +1,67 @@
+//! Finds the repository that git would use in a directory.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use super::config;
+
+#[derive(Debug)]
+pub(crate) struct Repository {
+    /// The top of the working tree, which holds the `.git`.
+    pub(crate) top: PathBuf,
+    /// The resolved folder with this working tree's `HEAD` and index.
+    pub(super) own: PathBuf,
+    /// The resolved folder with the objects, config and hooks. Only a linked worktree has two.
+    pub(crate) common: PathBuf,
+}
+
+impl Repository {
+    /// The nearest at or above the resolved `dir`.
+    pub(crate) fn find(dir: &Path) -> Option<Self> {
+        let top = dir.ancestors().find(|dir| dir.join(".git").exists())?;
+        let git = top.join(".git");
+        let own = named_in(&git, "gitdir: ").unwrap_or(git).canonicalize().ok()?;
+        let common = main_folder(&own).unwrap_or(&own).to_owned();
+        Some(Self { top: top.into(), own, common })
+    }
+
+    /// Whether it is the user's, and itself says that the working tree belongs to it. A `.git` file
+    /// alone proves nothing: a download or a command may have made one that names any repository.
+    pub(crate) fn confirms_working_tree(&self) -> bool {
+        let git = self.top.join(".git");
+        let is = |named: Option<PathBuf>, expected: &Path| {
+            named.and_then(|path| path.canonicalize().ok()).is_some_and(|path| path == expected)
+        };
+        let is_confirmed = if self.own != self.common {
+            is(named_in(&self.own.join("gitdir"), ""), &git)
+        } else {
+            self.own == git || is(configured_top(&self.own), &self.top)
+        };
+        let user = rustix::process::geteuid().as_raw();
+        is_confirmed
+            && self.common.join("objects").is_dir()
+            && git.symlink_metadata().is_ok_and(|found| found.uid() == user)
+    }
+}
+
+/// The repository that `own` belongs to, if it is the folder of a linked worktree.
+pub(super) fn main_folder(own: &Path) -> Option<&Path> {
+    let worktrees = own.parent().filter(|parent| parent.ends_with("worktrees"))?;
+    worktrees.parent().filter(|main| main.join("HEAD").exists() && own.join("commondir").exists())
+}
+
+/// The working tree that a submodule's folder names.
+pub(super) fn configured_top(own: &Path) -> Option<PathBuf> {
+    let settings =
+        ["config", "config.worktree"].into_iter().flat_map(|it| config::read(&own.join(it)));
+    settings.filter(|it| it.is("core", "worktree")).last().map(|it| it.path(own))
+}
+
+/// The path that follows `prefix` in a file, which may be relative to the file's folder.
+pub(super) fn named_in(file: &Path, prefix: &str) -> Option<PathBuf> {
+    let text = crate::fs::read_capped(file, 8192).ok()?;
+    let path = text.strip_prefix(prefix.as_bytes())?.trim_ascii_end();
+    Some(file.parent()?.join(OsStr::from_bytes(path)))
+}

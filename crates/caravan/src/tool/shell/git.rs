@@ -1,0 +1,43 @@
+//! Takes back a hook or config that a confined command has planted, however the command ends.
+
+use std::sync::Arc;
+
+use crate::message::{Events, Level};
+use crate::policy::{GitGuard, Policy};
+use crate::undo::Guard;
+
+/// It does its work when it is finished or dropped. Both block.
+pub(super) struct GitCheck {
+    before: Option<GitGuard>,
+    undo: Option<Arc<Guard>>,
+    events: Events,
+}
+
+impl GitCheck {
+    pub(super) fn begin(policy: &Policy, undo: Option<Arc<Guard>>, events: Events) -> Self {
+        Self { before: Some(GitGuard::record(policy)), undo, events }
+    }
+
+    /// Returns what was taken back, which the user has been told.
+    pub(super) fn finish(mut self) -> Option<String> {
+        self.take_back()
+    }
+
+    fn take_back(&mut self) -> Option<String> {
+        let before = self.before.take()?;
+        let planted = Some(before.planted()).filter(|planted| !planted.is_empty())?;
+        // Undo would otherwise take this for somebody else's work, and leave the whole repository.
+        let reopened = self.undo.as_ref().map(|undo| (undo, undo.reopen(&planted)));
+        let outcome = before.take_back(&planted);
+        if let Some((undo, paths)) = reopened {
+            undo.settle(paths);
+        }
+        outcome.inspect(|outcome| self.events.log(Level::Warn, outcome))
+    }
+}
+
+impl Drop for GitCheck {
+    fn drop(&mut self) {
+        self.take_back();
+    }
+}
