@@ -11,8 +11,8 @@ use std::path::Path;
 use std::{fs, io, ptr};
 
 use landlock::{
-    ABI, Access, AccessFs, BitFlags, CompatLevel, Compatible, PathBeneath, Ruleset, RulesetAttr,
-    RulesetCreated, RulesetCreatedAttr, RulesetError, Scope,
+    ABI, Access, AccessFs, BitFlags, CompatLevel, Compatible, Ruleset, RulesetAttr, RulesetError,
+    Scope,
 };
 use rustix::fs::{FileType, Mode, OFlags};
 
@@ -71,12 +71,7 @@ impl Landlock {
         self.abi >= GUARDS_SIGNALS
     }
 
-    pub(super) fn rules(&self, confinement: &Confinement) -> io::Result<Prepared> {
-        let ruleset = self.ruleset(confinement).map_err(io::Error::other)?;
-        Ok(Prepared { ruleset: ruleset.ok_or(io::ErrorKind::Unsupported)?, abi: self.abi })
-    }
-
-    fn ruleset(&self, confinement: &Confinement) -> Result<Option<OwnedFd>, RulesetError> {
+    fn create_ruleset(&self) -> Result<Option<OwnedFd>, RulesetError> {
         let all = AccessFs::from_all(self.abi);
         let mut ruleset = Ruleset::default()
             .set_compatibility(CompatLevel::HardRequirement)
@@ -84,7 +79,13 @@ impl Landlock {
         if self.abi >= GUARDS_SIGNALS {
             ruleset = ruleset.scope(Scope::from_all(self.abi))?;
         }
-        let mut rules = Rules { ruleset: ruleset.create()?, abi: self.abi };
+        Ok(ruleset.create()?.into())
+    }
+
+    pub(super) fn rules(&self, confinement: &Confinement) -> io::Result<Rules> {
+        let ruleset = self.create_ruleset().map_err(io::Error::other)?;
+        let rules = Rules { ruleset: ruleset.ok_or(io::ErrorKind::Unsupported)?, abi: self.abi };
+        let all = AccessFs::from_all(self.abi);
 
         // Root could read secrets off the disk's device.
         let secrets = confinement.secret.iter().map(AsRef::as_ref);
@@ -115,7 +116,7 @@ impl Landlock {
         if !accelerators.is_empty() && !rustix::process::geteuid().is_root() {
             rules.grant("/proc", write)?;
         }
-        Ok(rules.ruleset.into())
+        Ok(rules)
     }
 }
 
@@ -194,35 +195,30 @@ impl Sandbox for Landlock {
     }
 }
 
-struct Rules {
-    ruleset: RulesetCreated,
+/// The rules of one command.
+pub(super) struct Rules {
+    ruleset: OwnedFd,
     abi: ABI,
 }
 
 impl Rules {
     /// Grants as much of `access` as applies to `path`. What cannot be opened stays denied, and a
-    /// symlink gets nothing: its target is judged where it lies.
-    fn grant(
-        &mut self,
-        path: impl AsRef<Path>,
-        access: BitFlags<AccessFs>,
-    ) -> Result<(), RulesetError> {
+    /// rule for a symlink means nothing: its target is judged where it lies.
+    fn grant(&self, path: impl AsRef<Path>, access: BitFlags<AccessFs>) -> io::Result<()> {
         let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
         let Ok(file) = rustix::fs::open(path.as_ref(), flags, Mode::empty()) else { return Ok(()) };
-        let applicable = match rustix::fs::fstat(&file).map(|s| FileType::from_raw_mode(s.st_mode))
+        let mut access = access & AccessFs::from_all(self.abi);
+        let for_files = AccessFs::from_file(self.abi);
+        if !for_files.contains(access)
+            && !FileType::from_raw_mode(rustix::fs::fstat(&file)?.st_mode).is_dir()
         {
-            Ok(FileType::Directory) => AccessFs::from_all(self.abi),
-            Ok(FileType::Symlink) | Err(_) => BitFlags::EMPTY,
-            Ok(_) => AccessFs::from_file(self.abi),
-        };
-        if access.intersects(applicable) {
-            (&mut self.ruleset).add_rule(PathBeneath::new(file, access & applicable))?;
+            access &= for_files;
         }
-        Ok(())
+        if access.is_empty() { Ok(()) } else { self.add(file.as_raw_fd(), access) }
     }
 
     /// Makes `tree` readable, except for what is `hidden` in it.
-    fn grant_reading(&mut self, tree: &Path, hidden: &[&Path]) -> Result<(), RulesetError> {
+    fn grant_reading(&self, tree: &Path, hidden: &[&Path]) -> io::Result<()> {
         let read = AccessFs::ReadFile | AccessFs::Execute;
         if hidden.contains(&tree) {
             return Ok(());
@@ -250,20 +246,13 @@ impl Rules {
             .into_iter()
             .try_for_each(|(name, hidden)| self.grant_reading(&tree.join(name), &hidden))
     }
-}
 
-/// The rules of one command. Its methods do not allocate, so they may run after `fork`.
-pub(super) struct Prepared {
-    ruleset: OwnedFd,
-    abi: ABI,
-}
-
-impl Prepared {
     /// Opens the `/dev` and `/proc` that were mounted for the command, which only its process sees.
+    /// Like `enforce`, it does not allocate, so it may run after `fork`.
     pub(super) fn grant_private_mounts(&self) -> io::Result<()> {
         for mount in [c"/dev", c"/proc"] {
             let dir = rustix::fs::open(mount, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
-            self.grant(dir.as_raw_fd(), AccessFs::from_all(self.abi))?;
+            self.add(dir.as_raw_fd(), AccessFs::from_all(self.abi))?;
         }
         Ok(())
     }
@@ -274,7 +263,7 @@ impl Prepared {
         // knows its streams. The kernel refuses a rule for a pipe, which needs none.
         let write = (AccessFs::WriteFile | AccessFs::Truncate) & AccessFs::from_all(self.abi);
         for stream in [libc::STDOUT_FILENO, libc::STDERR_FILENO] {
-            let _ = self.grant(stream, write);
+            let _ = self.add(stream, write);
         }
         // SAFETY: the call takes only numbers.
         match unsafe {
@@ -285,7 +274,7 @@ impl Prepared {
         }
     }
 
-    fn grant(&self, file: RawFd, access: BitFlags<AccessFs>) -> io::Result<()> {
+    fn add(&self, file: RawFd, access: BitFlags<AccessFs>) -> io::Result<()> {
         const PATH_BENEATH: libc::c_int = 1;
         #[repr(C, packed)]
         struct Rule {

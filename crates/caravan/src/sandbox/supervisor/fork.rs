@@ -38,11 +38,12 @@ impl Forker {
         // This copy of our memory holds keys. `exec` makes the command dumpable again.
         rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
         let (all, mut before) = (every_signal(), every_signal());
+        // The C library's `fork` would tidy its own state, which costs the child a score of page faults.
         // SAFETY: this process has one thread, and both copies go on to make only system calls.
         let child = unsafe {
             libc::sigprocmask(libc::SIG_SETMASK, &all, &mut before);
             libc::signal(libc::SIGCHLD, libc::SIG_DFL);
-            libc::fork()
+            libc::syscall(libc::SYS_clone, libc::SIGCHLD, 0_usize, 0_usize, 0_usize, 0_usize) as i32
         };
         if child == -1 {
             return Err(io::Error::last_os_error());
