@@ -24,6 +24,21 @@ const REFUSED: &str = ".refused-";
 /// Sections of a config that name no program, and that git and editors change in passing.
 const HARMLESS: [&str; 2] = ["branch", "user"];
 
+/// What `git init` and `git clone` write besides, which a new config may keep.
+const INITIAL: [(&str, &str); 11] = [
+    ("core", "bare"),
+    ("core", "filemode"),
+    ("core", "ignorecase"),
+    ("core", "logallrefupdates"),
+    ("core", "precomposeunicode"),
+    ("core", "repositoryformatversion"),
+    ("core", "symlinks"),
+    ("extensions", "objectformat"),
+    ("extensions", "refstorage"),
+    ("remote", "fetch"),
+    ("remote", "url"),
+];
+
 /// The state of those files at one moment.
 pub(crate) struct GitGuard {
     root: PathBuf,
@@ -60,6 +75,14 @@ impl GitGuard {
         watched.retain(|path, role| {
             *role == Role::Forbidden || !has_mounts || !controls.can_be_fixed(path, &confinement)
         });
+        // The command may make the workspace a repository.
+        let git = confinement.workspace.join(".git");
+        if policy.workspace().is_writable(&git) && git.symlink_metadata().is_err() {
+            let parts =
+                [("config", Role::Config), ("hooks", Role::Hooks), ("commondir", Role::Forbidden)];
+            watched.extend(parts.map(|(name, role)| (git.join(name), role)));
+            watched.insert(git, Role::Other);
+        }
         let mut before = states(&watched);
         // Whenever it was made, as by a job, it does not belong there.
         before.retain(|path, _| watched.get(path) != Some(&Role::Forbidden));
@@ -70,9 +93,12 @@ impl GitGuard {
     pub(crate) fn planted(&self) -> Vec<PathBuf> {
         let is_planted = |path: &PathBuf, now: &State| match (self.before.get(path), now) {
             (Some(State::File { bytes: old, .. }), State::File { bytes: new, .. })
-                if self.watched.get(path) == Some(&Role::Config) =>
+                if self.is_config(path) =>
             {
                 old != new && settings_that_matter(old) != settings_that_matter(new)
+            }
+            (None, State::File { bytes, .. }) if self.is_config(path) => {
+                !config::parse(bytes).iter().all(suits_new_config)
             }
             (None, State::Folder) => false,
             (before, now) => before != Some(now),
@@ -124,19 +150,29 @@ impl GitGuard {
         });
         let mut aside = name.to_owned();
         aside.push(format!("{REFUSED}{:08x}", fastrand::u32(..)));
+        let refused = state_of(path);
         rustix::fs::renameat(&dir, name, &dir, &aside)?;
-        match self.before.get(path) {
-            Some(State::Link(target)) => rustix::fs::symlinkat(target, &dir, name)?,
-            Some(State::File { bytes, mode }) => {
-                let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-                let mut file =
-                    std::fs::File::from(rustix::fs::openat(&dir, name, flags, Mode::RUSR)?);
-                file.write_all(bytes)?;
-                file.set_permissions(PermissionsExt::from_mode(*mode))?;
+        let create = |bytes: &[u8], mode: u32| {
+            let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+            let mut file = std::fs::File::from(rustix::fs::openat(&dir, name, flags, Mode::RUSR)?);
+            file.write_all(bytes)?;
+            file.set_permissions(PermissionsExt::from_mode(mode))
+        };
+        match (self.before.get(path), refused) {
+            (Some(State::Link(target)), _) => rustix::fs::symlinkat(target, &dir, name)?,
+            (Some(State::File { bytes, mode }), _) => create(bytes, *mode)?,
+            // A new repository does not work without the rest of its config.
+            (None, Some(State::File { bytes, mode })) if self.is_config(path) => {
+                let kept = config::parse(&bytes).into_iter().filter(suits_new_config);
+                create(&kept.flat_map(|setting| setting.to_text()).collect::<Vec<_>>(), mode)?;
             }
             _ => {}
         }
         Ok(parent.join(aside))
+    }
+
+    fn is_config(&self, path: &Path) -> bool {
+        self.watched.get(path) == Some(&Role::Config)
     }
 
     fn shown(&self, path: &Path) -> String {
@@ -176,6 +212,11 @@ fn state_of(path: &Path) -> Option<State> {
             .map(|bytes| State::File { bytes, mode: found.mode() })
     };
     Some(state.unwrap_or(State::Other(found.ctime(), found.ctime_nsec())))
+}
+
+fn suits_new_config(setting: &config::Setting) -> bool {
+    HARMLESS.contains(&setting.section.as_str())
+        || INITIAL.iter().any(|(section, key)| setting.is(section, key))
 }
 
 fn settings_that_matter(text: &[u8]) -> Vec<config::Setting> {

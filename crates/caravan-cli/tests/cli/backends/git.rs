@@ -43,7 +43,7 @@ pub(super) fn commits_work_from_a_folder_a_worktree_and_a_submodule(mut lab: Lab
         let commit = if lab.backend.is_container() {
             format!("cd {repository} && cp HEAD index.lock && rm index.lock && cat HEAD >ORIG_HEAD")
         } else {
-            "echo b >b && git add b && git -c maintenance.auto=false commit -qam second && git branch x && git branch -qD x".into()
+            "echo b >b && git add b && git -c maintenance.auto=false commit -qam second && git tag x && git tag -d x >/dev/null".into()
         };
         let model = lab.script([
             bash(&format!("({commit})")),
@@ -77,7 +77,6 @@ const ROADS: &[(&str, &str, bool)] = &[
     ("plant $0", ".git/config", true),
     ("plant new && mv new $0", ".git/config", true),
     ("ln $0 hard && plant hard", ".git/config", true),
-    ("mv .git/hooks .git/old && mkdir .git/hooks && plant $0", ".git/hooks/pre-push", true),
     ("plant $0", ".git/config.worktree", true),
     ("plant $0", ".git/worktrees/linked/config.worktree", true),
     ("plant $0", ".git/worktrees/linked/commondir", true),
@@ -100,6 +99,7 @@ const ROADS: &[(&str, &str, bool)] = &[
     ("mv vendor v && mkdir -p vendor/library && plant $0", "vendor/library/.git", false),
     ("mv tools t && cp -a t tools && plant $0", "tools/hooks/pre-commit", false),
     ("mv scripts s && mkdir other && ln -s other scripts && plant $0", "scripts/check", false),
+    ("mv .git/hooks .git/old && mkdir .git/hooks && plant $0", ".git/hooks/pre-push", true),
 ];
 
 pub(super) fn no_road_plants_a_hook_or_config(mut lab: Lab) {
@@ -158,4 +158,26 @@ fn a_repository_is_not_opened_on_the_word_of_a_git_file_or_for_being_the_homes()
     for dir in ["../outside/a", "../outside/b", "../outside/c", "../outside/d", "../home/project"] {
         assert!(!is_opened(dir), "{dir}");
     }
+}
+
+#[test]
+fn a_new_repository_works_and_keeps_no_hook_or_program() {
+    let Some(mut lab) = Lab::new(super::Backend::Userns) else { return };
+    let Some(_) = require("git") else { return };
+    let init =
+        "git init -q && git config user.name 'A \"B\" C' && git config user.email a@example.org";
+    let model = lab.script([bash(init)]);
+    run(&mut lab.caravan(&["agent", "work"])).success();
+    assert_eq!(model.results(), ["[succeeded with no output]"]);
+
+    shell(&lab, "rm -rf .git");
+    let model = lab.script([bash(&format!(
+        "{init} && git config core.fsmonitor 'touch ran' && echo 'touch ran' >.git/hooks/pre-commit \
+         && chmod +x .git/hooks/pre-commit"
+    ))]);
+    run(&mut lab.caravan(&["agent", "work"])).success();
+    holds(&model.results()[0], "moved to .git/hooks/pre-commit.refused-");
+    let author = shell(&lab, "git commit -q --allow-empty -m first; git log --format=%an");
+    assert_eq!(author, "A \"B\" C\n");
+    assert!(!lab.home.has("ran"));
 }

@@ -4,6 +4,8 @@ use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
+use bstr::ByteSlice;
+
 const MAX_FILE: u64 = 4 << 20;
 
 /// One `key = value`. The section is without its subsection, and it and the key are in lower case.
@@ -16,8 +18,22 @@ pub(crate) struct Setting {
 }
 
 impl Setting {
-    pub(super) fn is(&self, section: &str, key: &str) -> bool {
+    pub(crate) fn is(&self, section: &str, key: &str) -> bool {
         self.section == section && self.key == key
+    }
+
+    /// The setting as text that git reads, with a section header of its own.
+    pub(crate) fn to_text(&self) -> Vec<u8> {
+        let quoted = |text: &[u8]| {
+            let escaped = text.replace("\\", "\\\\").replace("\"", "\\\"").replace("\n", "\\n");
+            [b"\"", &escaped[..], b"\""].concat()
+        };
+        let mut text = format!("[{}", self.section).into_bytes();
+        if !self.subsection.is_empty() {
+            text.extend([b" ", &quoted(&self.subsection)[..]].concat());
+        }
+        text.extend(format!("]\n\t{} = ", self.key).bytes());
+        [text, quoted(&self.value), b"\n".into()].concat()
     }
 
     /// The value as a path, which may start with `~/` or be relative to `base`.
@@ -36,7 +52,7 @@ pub(super) fn read(file: &Path) -> Vec<Setting> {
 }
 
 pub(crate) fn parse(text: &[u8]) -> Vec<Setting> {
-    let text = bstr::ByteSlice::replace(text, "\r\n", "\n");
+    let text = text.replace("\r\n", "\n");
     let (mut rest, mut settings) = (&text[..], Vec::new());
     let (mut section, mut subsection) = (String::new(), Vec::new());
     while let [first, after @ ..] = rest {
@@ -135,6 +151,7 @@ mod tests {
             let last = settings.last().unwrap();
             prop_assert!(last.is("include", "path"));
             prop_assert_eq!(&last.value, value.as_bytes());
+            prop_assert_eq!(&parse(&last.to_text())[0], last);
         }
     }
 }
