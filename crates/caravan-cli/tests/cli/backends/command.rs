@@ -68,7 +68,7 @@ pub(super) fn the_agents_shell_carries_state_and_times_out(mut lab: Lab) {
     run(&mut lab.caravan(&["agent", "work"])).success();
 
     let results = model.results();
-    assert_eq!(results[1], "yes");
+    assert_eq!(results[1], "yes", "{results:?}");
     assert!(results[2].contains("ERR_SANDBOX_IDLE_TIMEOUT"), "{results:?}");
     eventually("the end of the work", || processes_with(&seconds) == 0);
 }

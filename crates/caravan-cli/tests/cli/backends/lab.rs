@@ -110,6 +110,11 @@ impl Lab {
     /// Has the agent's model make these calls and then finish.
     pub(super) fn script(&mut self, calls: impl IntoIterator<Item = Response>) -> Server {
         let model = Server::script(calls.into_iter().chain([finish("done")]));
+        // Bubblewrap fails if another test closes a socket that it is about to cover, and a script
+        // cannot try again. It covers only those that its user may write, so it gets its own user.
+        if self.backend == Backend::Bwrap && self.user == Some(NOBODY) {
+            self.user = Some(NOBODY - 1);
+        }
         self.set("CARAVAN_PROVIDER", "openai");
         self.set("CARAVAN_MODEL", "gpt-4o-mini");
         self.set("CARAVAN_BASE_URL", format!("{}/v1", model.url()));
