@@ -56,7 +56,7 @@ pub(super) fn main_folder(own: &Path) -> Option<&Path> {
 pub(super) fn configured_top(own: &Path) -> Option<PathBuf> {
     let settings =
         ["config", "config.worktree"].into_iter().flat_map(|it| config::read(&own.join(it)));
-    settings.filter(|it| it.is("core", "worktree")).last().map(|it| it.path(own))
+    settings.rev().find(|it| it.is("core", "worktree")).map(|it| it.path(own))
 }
 
 /// The path that follows `prefix` in a file, which may be relative to the file's folder.
