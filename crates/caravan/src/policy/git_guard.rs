@@ -67,7 +67,7 @@ impl GitGuard {
 
     /// It blocks.
     pub(crate) fn record(policy: &Policy) -> Self {
-        let confinement = policy.workspace().confinement();
+        let confinement = policy.confinement();
         let controls = Controls::of(&confinement);
         let has_mounts = policy.sandbox().is_some_and(|sandbox| sandbox.guards_git());
         let folders = controls.folders.iter().map(|folder| (folder.clone(), Role::Other));
@@ -77,7 +77,8 @@ impl GitGuard {
         });
         // The command may make the workspace a repository.
         let git = confinement.workspace.join(".git");
-        if policy.workspace().is_writable(&git) && git.symlink_metadata().is_err() {
+        let is_writable = confinement.writable.iter().any(|tree| git.starts_with(tree));
+        if is_writable && git.symlink_metadata().is_err() {
             let parts =
                 [("config", Role::Config), ("hooks", Role::Hooks), ("commondir", Role::Forbidden)];
             watched.extend(parts.map(|(name, role)| (git.join(name), role)));
