@@ -4,7 +4,6 @@
 //! format's window. A stream that is cut short, damaged or too large ends in an error, never early.
 
 use std::io::{self, BufRead, BufReader, ErrorKind, Read};
-use std::path::Path;
 
 use bytesize::ByteSize;
 use ruzstd::decoding::errors::{FrameDecoderError, ReadFrameHeaderError};
@@ -53,13 +52,7 @@ impl Format {
     }
 }
 
-/// The bytes of the regular file at `path`, expanded if need be.
-#[allow(dead_code, reason = "the readers of tables and of text come next")]
-pub(crate) fn open(path: &Path) -> io::Result<Box<dyn Read + Send>> {
-    expand(crate::fs::open_regular(path)?)
-}
-
-/// As [`open`], for a file that is open already.
+/// The bytes of `source`, expanded if need be.
 pub(crate) fn expand(source: impl Read + Send + 'static) -> io::Result<Box<dyn Read + Send>> {
     expand_within(source, MAX_EXPANDED)
 }

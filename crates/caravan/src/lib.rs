@@ -29,6 +29,8 @@ pub mod chain;
 mod compressed;
 pub mod context;
 #[doc(hidden)]
+pub mod document;
+#[doc(hidden)]
 pub mod fs;
 #[cfg(test)]
 mod fuzz;

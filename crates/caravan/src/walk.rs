@@ -3,25 +3,58 @@
 //! A folder's listing tells whether it has ignore files, so none is asked for in vain: on a network
 //! file system each such miss is a round trip.
 
+use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::fs::{self, FileType};
 use std::path::{Path, PathBuf};
 
 use crate::ignores::{self, Rules};
 
+/// How many paths are remembered for each reason.
+const NAMED: usize = 5;
+
+/// Why something was not looked into.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Reason {
+    Unreadable,
+    Ignored,
+    Binary,
+    Link,
+    Special,
+    Secret,
+    Git,
+}
+
+/// For each reason, how many paths were skipped, and the first few.
+#[derive(Default)]
+pub(crate) struct Skipped(pub(crate) BTreeMap<Reason, (usize, Vec<PathBuf>)>);
+
+impl Skipped {
+    pub(crate) fn add(&mut self, reason: Reason, path: PathBuf) {
+        let (count, first) = self.0.entry(reason).or_default();
+        *count += 1;
+        first.insert(first.partition_point(|earlier| *earlier < path), path);
+        first.truncate(NAMED);
+    }
+}
+
 /// What a [`Walk`] does with an entry, and for a folder with all that is in it.
 pub(crate) enum Choice {
+    /// It was not asked for.
     Leave,
+    /// It was asked for, so [`Walk::skipped`] has it.
+    Skip(Reason),
     Take,
     TakeUnlessIgnored,
 }
 
-/// Gives all that it takes but the folders. One that cannot be read counts as empty.
+/// Gives all that it takes but the folders.
 pub(crate) struct Walk<F> {
     choose: F,
     /// The next comes last.
     pending: Vec<(PathBuf, Option<Folder>)>,
-    has_ignored: bool,
+    /// So far.
+    pub(crate) skipped: Skipped,
 }
 
 /// With the rules of those around it, unless ignore files do not count.
@@ -31,19 +64,21 @@ impl<F: FnMut(&Path, &OsStr, FileType) -> Choice> Walk<F> {
     /// `choose` is given the path, name and type of every entry below `root`.
     pub(crate) fn new(root: &Path, heeds_ignore_files: bool, choose: F) -> Self {
         let folder = root.is_dir().then(|| Folder(heeds_ignore_files.then(|| Rules::above(root))));
-        Self { choose, pending: vec![(root.to_owned(), folder)], has_ignored: false }
-    }
-
-    /// Whether an ignore file has kept something out so far.
-    pub(crate) fn has_ignored(&self) -> bool {
-        self.has_ignored
+        Self { choose, pending: vec![(root.to_owned(), folder)], skipped: Skipped::default() }
     }
 
     fn enter(&mut self, dir: &Path, Folder(mut rules): Folder) {
-        let listing = fs::read_dir(dir).into_iter().flatten().map_while(Result::ok);
-        let mut entries: Vec<_> = listing
-            .filter_map(|entry| Some((entry.file_name(), entry.file_type().ok()?)))
-            .collect();
+        let mut entries = Vec::new();
+        let listed = fs::read_dir(dir).and_then(|mut listing| {
+            listing.try_for_each(|entry| {
+                let entry = entry?;
+                entries.extend(entry.file_type().map(|kind| (entry.file_name(), kind)));
+                Ok(())
+            })
+        });
+        if listed.is_err() {
+            self.skipped.add(Reason::Unreadable, dir.to_owned());
+        }
         entries.sort_unstable_by(|(a, _), (b, _)| b.cmp(a));
         if entries.iter().any(|(name, _)| ignores::holds_rules(name)) {
             rules = rules.map(|outer| outer.inside(dir));
@@ -54,7 +89,10 @@ impl<F: FnMut(&Path, &OsStr, FileType) -> Choice> Walk<F> {
                 || rules.as_ref().is_some_and(|rules| rules.ignore(&path, kind.is_dir()));
             match (self.choose)(&path, &name, kind) {
                 Choice::Leave => {}
-                Choice::TakeUnlessIgnored if is_ignored() => self.has_ignored = true,
+                Choice::TakeUnlessIgnored if is_ignored() => {
+                    self.skipped.add(Reason::Ignored, path)
+                }
+                Choice::Skip(reason) => self.skipped.add(reason, path),
                 _ => self.pending.push((path, kind.is_dir().then(|| Folder(rules.clone())))),
             }
         }

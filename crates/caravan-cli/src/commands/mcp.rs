@@ -127,7 +127,15 @@ fn list_address() -> Address {
 async fn add(new: &Add, settings: &Settings, around: &Surroundings) -> anyhow::Result<()> {
     let row = new.row()?;
     let mut expanded = row.clone();
-    settings.expand_server(&mut expanded);
+    let unset = settings.expand_server(&mut expanded).err();
+    // A server may be added before its variable is set, but cannot be tried.
+    if let Some(why) = unset.filter(|_| !new.no_probe) {
+        return Err(Failure::config(format!(
+            "{} was not added (--no-probe adds it untried): {why}",
+            new.name
+        ))
+        .into());
+    }
     let server = host::mcp::server(&new.name, &expanded).map_err(Failure::config)?;
     let mut tools = String::new();
     if !new.no_probe {

@@ -21,11 +21,16 @@ pub(crate) struct Configured {
 }
 
 pub(crate) fn configured(settings: &Settings) -> Result<Vec<Configured>, Failure> {
-    let servers = plugins::listed(settings)?.into_iter().filter(|plugin| plugin.builder == BUILDER);
-    let servers = servers.map(|plugin| {
+    let servers =
+        plugins::listed(settings)?.into_iter().filter(|(plugin, _)| plugin.builder == BUILDER);
+    let servers = servers.map(|(plugin, expanded)| {
         let unnamed = plugin.id.strip_prefix("mcp:").filter(|_| !plugin.enabled).unwrap_or("mcp");
         let name = plugin.config["name"].as_str().unwrap_or(unnamed).to_owned();
-        Configured { server: server(&name, &plugin.config), enabled: plugin.enabled, name }
+        Configured {
+            server: expanded.and_then(|()| server(&name, &plugin.config)),
+            enabled: plugin.enabled,
+            name,
+        }
     });
     Ok(servers.collect())
 }

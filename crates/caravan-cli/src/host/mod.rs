@@ -10,6 +10,7 @@ pub(crate) mod hooks;
 mod languages;
 pub(crate) mod mcp;
 pub(crate) mod model;
+mod moved;
 pub(crate) mod plugins;
 pub(crate) mod prompt_files;
 pub(crate) mod record;

@@ -17,7 +17,14 @@ pub(crate) fn start(settings: &Settings, events: &Events) -> anyhow::Result<Host
     // A plugin that fails is only a warning, and the data would go out as it is.
     redactors(settings)?;
     // First, since the keys in it decide which variables a server is not to inherit.
-    let plugins = listed(settings)?;
+    let usable = listed(settings)?.into_iter().filter_map(|(plugin, expanded)| match expanded {
+        Err(why) if plugin.enabled => {
+            events.log(Level::Warn, format!("the plugin {} is left out: {why}", plugin.id));
+            None
+        }
+        _ => Some(plugin),
+    });
+    let plugins: Vec<_> = usable.collect();
     let mut host = Host::new(builders(settings, events), events);
     host.load(plugins).map_err(Failure::config)?;
     Ok(host)
@@ -60,8 +67,11 @@ fn builders(settings: &Settings, events: &Events) -> Vec<Builder> {
     ]
 }
 
+/// A plugin, and whether the variables in its entry could be written out.
+type Expanded = (Plugin, Result<(), String>);
+
 /// The defaults, each in its place unless `[[plugins]]` replaces it, and then the rest of those.
-pub(super) fn listed(settings: &Settings) -> Result<Vec<Plugin>, Failure> {
+pub(super) fn listed(settings: &Settings) -> Result<Vec<Expanded>, Failure> {
     let mut own: Vec<_> = settings.plugins.iter().map(configured).collect();
     let servers = settings.mcp_servers()?.into_iter().map(mcp::plugin);
     let defaults = [Plugin::new("tools.builtin", json!({}))].into_iter().chain(servers);
@@ -70,10 +80,12 @@ pub(super) fn listed(settings: &Settings) -> Result<Vec<Plugin>, Failure> {
     });
     let mut plugins: Vec<_> = defaults.collect();
     plugins.extend(own);
-    for server in plugins.iter_mut().filter(|plugin| plugin.builder == mcp::BUILDER) {
-        settings.expand_server(&mut server.config);
-    }
-    Ok(plugins)
+    let expanded = plugins.into_iter().map(|mut plugin| {
+        let is_server = plugin.builder == mcp::BUILDER;
+        let outcome = if is_server { settings.expand_server(&mut plugin.config) } else { Ok(()) };
+        (plugin, outcome)
+    });
+    Ok(expanded.collect())
 }
 
 fn configured(table: &Value) -> Plugin {

@@ -44,7 +44,7 @@ impl Args {
     }
 }
 
-fn root(settings: &Settings) -> PathBuf {
+pub(super) fn root(settings: &Settings) -> PathBuf {
     settings.state_dir.join("sessions")
 }
 
@@ -69,7 +69,9 @@ pub(crate) fn open(settings: &Settings, args: &Args) -> anyhow::Result<Session> 
     // Unhandled, a write past `ulimit -f` kills us without a word. Unlike ignoring the signal, a
     // handler is not passed on to commands, and it stays after its stream is dropped.
     let _ = signal(SignalKind::from_raw(Signal::XFSZ.as_raw()));
+    args.session.iter().try_for_each(|id| super::moved::check(settings, id))?;
     let session = take(&store(settings), args)?;
+    super::moved::remember(settings);
     warn_of_damage(session.id(), session.history());
     // Only now, so that the session being resumed is held and cannot be pruned.
     if settings.keep_days > 0 && is_time_to_prune(&settings.state_dir) {

@@ -3,16 +3,15 @@
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{Context, ensure};
 use bytesize::ByteSize;
 use caravan::agent::Task;
-use caravan::message::Image;
+use caravan::document::Attachment;
 
-use crate::host::attachment::{self, Guard, MAX_TEXT};
+use crate::host::attachment::{Guard, MAX_TEXT};
 use crate::settings::Settings;
 
 const MAX_LISTED: usize = 500;
-const PICTURES: [&str; 5] = ["png", "jpg", "jpeg", "gif", "webp"];
 
 /// A word that starts with `@`. A path with spaces is in double quotes.
 pub(super) struct Mention<'a> {
@@ -75,10 +74,8 @@ pub(super) fn task(text: &str, settings: &Settings) -> anyhow::Result<(Task, Vec
         let read = read(&locate(name, &settings.workspace), guard);
         let (content, size) = read.with_context(|| format!("cannot attach {name}"))?;
         remarks.push(format!("Attached {name} ({size})"));
-        match content {
-            Content::Text(text) => data.push(format!("{name}:\n```\n{}\n```", text.trim_end())),
-            Content::Picture(image) => task.images.push(image),
-        }
+        data.extend(content.text.map(|text| format!("{name}:\n```\n{}\n```", text.trim_end())));
+        task.images.extend(content.pictures);
         ensure!(
             data.iter().map(String::len).sum::<usize>() as u64 <= MAX_TEXT,
             "the attachments are over the limit of 64 MB"
@@ -89,31 +86,17 @@ pub(super) fn task(text: &str, settings: &Settings) -> anyhow::Result<(Task, Vec
     Ok((task, remarks))
 }
 
-enum Content {
-    Text(String),
-    Picture(Image),
-}
-
 /// What is at `path`, and its size in words.
-fn read(path: &Path, guard: &Guard) -> anyhow::Result<(Content, String)> {
+fn read(path: &Path, guard: &Guard) -> anyhow::Result<(Attachment, String)> {
     let real = guard.admit(path)?;
     if real.is_dir() {
         let names = entries(&real, "")?;
         let more = if names.len() > MAX_LISTED { "\n…" } else { "" };
-        let listed = names[..names.len().min(MAX_LISTED)].join("\n");
-        return Ok((Content::Text(listed + more), "its list of files".into()));
+        let text = Some(names[..names.len().min(MAX_LISTED)].join("\n") + more);
+        return Ok((Attachment { text, pictures: Vec::new() }, "its list of files".into()));
     }
-    let is_picture = real
-        .extension()
-        .is_some_and(|end| PICTURES.iter().any(|known| end.eq_ignore_ascii_case(known)));
-    let (content, bytes) = if is_picture {
-        attachment::picture(&real).map(|(image, bytes)| (Content::Picture(image), bytes))?
-    } else {
-        let bytes = caravan::fs::read_capped(&real, MAX_TEXT)?;
-        let text = attachment::text(&bytes).map_err(|why| anyhow!("it {why}"))?;
-        (Content::Text(text.replace("\r\n", "\n")), bytes.len())
-    };
-    Ok((content, ByteSize(bytes as u64).display().si().to_string()))
+    let attachment = Attachment::read(&real, MAX_TEXT)?;
+    Ok((attachment, ByteSize(real.metadata()?.len()).display().si().to_string()))
 }
 
 /// The sorted names in `dir` that begin with `start`, in any letter case. Directories end in `/`.

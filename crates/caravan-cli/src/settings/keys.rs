@@ -9,6 +9,7 @@ use secrecy::{ExposeSecret, SecretString};
 
 use super::mask::url_keys;
 use super::schema::CredentialStore;
+use super::variables::{self, Braces};
 use super::{Address, ConfigFile, Settings, credentials, edit, paths};
 
 /// Variables that hold a key, besides those of the providers.
@@ -173,8 +174,13 @@ impl Settings {
         let table = self.values["api_keys"].as_object().into_iter().flatten();
         let older = OLDER_KEYS.map(|name| ("openai", &self.values[name]));
         let saved = table.map(|(name, key)| (name.as_str(), key)).chain(older);
-        self.stored_keys =
-            saved.filter_map(|(name, key)| Some((name.to_owned(), key.as_str()?.into()))).collect();
+        let saved = saved.filter_map(|(name, key)| {
+            let key = variables::expand(key.as_str()?, Braces::Needed);
+            let key =
+                key.map_err(|why| self.warnings.push(format!("the saved key of {name} {why}")));
+            Some((name.to_owned(), key.ok()?.into()))
+        });
+        self.stored_keys = saved.collect();
         if self.credential_store != CredentialStore::Ephemeral {
             match credentials::read(&credentials::path(&self.config_path)) {
                 Ok(keys) => self.stored_keys.extend(keys),
@@ -207,7 +213,7 @@ impl Settings {
         for value in self.key_variables().iter().filter_map(|name| paths::variable(name)) {
             keys.add(value.trim());
         }
-        keys.add(self.values["search_api_key"].as_str().unwrap_or_default());
+        keys.add(self.search_api_key.as_deref().unwrap_or_default());
         for (name, value) in self.providers.iter().flat_map(|(_, entry)| &entry.headers) {
             if sounds_secret(name) {
                 // Without the scheme, such as `Bearer`.

@@ -231,11 +231,13 @@ fn number(word: &str, min: f64, max: f64) -> Option<f64> {
 }
 
 fn is_url(word: &str) -> bool {
-    word.split_once("://").is_some_and(|(scheme, rest)| {
-        ["http", "https"].iter().any(|known| scheme.eq_ignore_ascii_case(known))
-            && rest.starts_with(|c| c != '/')
-            && !rest.contains(|c: char| c.is_whitespace() || c.is_control())
-    })
+    // What a variable gives is checked when it is used.
+    word.starts_with("${")
+        || word.split_once("://").is_some_and(|(scheme, rest)| {
+            ["http", "https"].iter().any(|known| scheme.eq_ignore_ascii_case(known))
+                && rest.starts_with(|c| c != '/')
+                && !rest.contains(|c: char| c.is_whitespace() || c.is_control())
+        })
 }
 
 fn path(word: &str) -> Result<Value, String> {

@@ -8,6 +8,7 @@ use super::file::{cannot_read, read_bytes};
 use super::keys::sounds_secret;
 use super::kind::{Kind, plain};
 use super::tables::{COUNT, MCP_SERVER_FIELDS};
+use super::variables::expand_fields;
 use super::{Settings, paths};
 use crate::failure::Failure;
 
@@ -28,11 +29,28 @@ impl Settings {
     }
 
     /// Writes out the variables and paths in a server's table, and notes the keys in it as secrets.
-    pub(crate) fn expand_server(&self, server: &mut Value) {
+    /// The error names a variable that is not set.
+    pub(crate) fn expand_server(&self, server: &mut Value) -> Result<(), String> {
+        for key in ["command", "workdir", "cwd"] {
+            // A command such as `${PYTHON:-python3}` may be a name on `PATH`.
+            let is_path = |text: &&str| text.starts_with(['~', '$']) && !text.starts_with("${");
+            match server[key]
+                .as_str()
+                .filter(is_path)
+                .map(|path| paths::expand(path, &self.workspace))
+            {
+                Some(path) => {
+                    server[key] =
+                        path.map_err(|why| format!("{key} {why}"))?.to_string_lossy().into()
+                }
+                None => expand_fields(server, &[key])?,
+            }
+        }
+        let outcome = expand_fields(server, &["args", "url", "env", "headers"]);
         for table in ["env", "headers"] {
             let entries = server.get_mut(table).and_then(Value::as_object_mut);
             for (name, value) in entries.into_iter().flatten() {
-                let text = with_variables(&plain(value));
+                let text = plain(value);
                 if sounds_secret(name) && !text.starts_with('/') {
                     // Without the scheme, such as `Bearer`.
                     self.secrets.add(text.rsplit(' ').next().unwrap_or_default());
@@ -42,12 +60,7 @@ impl Settings {
         }
         let url = server["url"].as_str().unwrap_or_default();
         super::mask::url_keys(url).for_each(|key| self.secrets.add(&url[key]));
-        for key in ["command", "workdir", "cwd"] {
-            let written = server[key].as_str().filter(|path| path.starts_with(['~', '$']));
-            if let Some(Ok(path)) = written.map(|path| paths::expand(path, &self.workspace)) {
-                server[key] = path.to_string_lossy().into();
-            }
-        }
+        outcome
     }
 }
 
@@ -122,15 +135,4 @@ fn respelled(entry: &Map<String, Value>) -> Result<Map<String, Value>, String> {
 fn is_key(written: &str, name: &str) -> bool {
     let bare = |key: &str| key.replace(['_', '-', ' '], "").to_lowercase();
     bare(written) == bare(name)
-}
-
-/// `text` with the value of each `${NAME}` that is set.
-fn with_variables(text: &str) -> String {
-    let mut pieces = text.split("${");
-    let start = pieces.next().unwrap_or_default().to_owned();
-    pieces.fold(start, |done, piece| {
-        let set =
-            piece.split_once('}').and_then(|(name, rest)| Some(paths::variable(name)? + rest));
-        done + &set.unwrap_or_else(|| format!("${{{piece}"))
-    })
 }

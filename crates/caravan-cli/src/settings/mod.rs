@@ -23,6 +23,7 @@ mod schema;
 mod spinner;
 mod tables;
 mod typed;
+mod variables;
 
 use std::fmt;
 

@@ -4,6 +4,7 @@ use std::env;
 use std::path::{Path, PathBuf};
 
 use super::Flags;
+use super::variables::{self, Braces};
 use crate::failure::Failure;
 
 /// A variable's value. An empty one counts as unset.
@@ -45,22 +46,11 @@ pub(crate) fn config_path() -> Result<PathBuf, Failure> {
     }
 }
 
-/// Expands `~`, `$NAME` and `${NAME}`, and takes a relative path from `base`.
+/// Expands `~` and variables, and takes a relative path from `base`.
 ///
 /// The error follows the setting's name.
 pub(super) fn expand(text: &str, base: &Path) -> Result<PathBuf, String> {
-    let mut pieces = text.split('$');
-    let mut path = pieces.next().unwrap_or_default().to_owned();
-    for piece in pieces {
-        let end = piece.find(|c: char| !c.is_ascii_alphanumeric() && c != '_');
-        let braced = piece.strip_prefix('{').and_then(|rest| rest.split_once('}'));
-        let (name, rest) = braced.unwrap_or_else(|| piece.split_at(end.unwrap_or(piece.len())));
-        path += &match name {
-            "" => "$".to_owned(),
-            _ => variable(name).ok_or_else(|| format!("uses ${name}, which is not set"))?,
-        };
-        path += rest;
-    }
+    let path = variables::expand(text, Braces::Optional)?;
     let path = match Path::new(&path).strip_prefix("~") {
         Ok(rest) => home().ok_or("starts with ~, but HOME is not set")?.join(rest),
         Err(_) if path.starts_with('~') => {

@@ -11,6 +11,7 @@ use super::file::{ConfigFile, Contents, Fault, Problem};
 use super::kind::{Field, Kind};
 use super::schema::{KEYS, ORCHESTRATOR};
 use super::typed::Typed;
+use super::variables::{Braces, PROVIDER_TEXTS, expand, expand_fields};
 use super::{Flags, Settings, Source, Switch, keys, paths};
 use crate::failure::Failure;
 use crate::terminal::errln;
@@ -70,7 +71,8 @@ impl Settings {
             merged.forget_saved(["model", "base_url"]);
         }
 
-        let expanded = merged.with_paths_expanded(&workspace, config_dir);
+        let mut expanded = merged.with_paths_expanded(&workspace, config_dir);
+        merged.expand_variables(&mut expanded);
         let mut settings =
             Self::typed(&expanded).context("the settings do not fit their schema")?;
         let fill = |path: &mut PathBuf, default: PathBuf| {
@@ -216,7 +218,7 @@ impl<'a> Merged<'a> {
             let mut expand = |path: &Value| match paths::expand(path.as_str()?, base) {
                 Ok(path) => Some(Value::from(path.to_string_lossy())),
                 Err(why) => {
-                    self.refuse_path(field, &why);
+                    self.refuse(field, &why);
                     None
                 }
             };
@@ -228,7 +230,23 @@ impl<'a> Merged<'a> {
         values
     }
 
-    fn refuse_path(&mut self, field: &Field, why: &str) {
+    /// A provider that is not in use may lack a variable: see [`Settings::check_variables`].
+    fn expand_variables(&mut self, values: &mut Value) {
+        for field in KEYS.iter().filter(|field| matches!(field.kind, Kind::Url | Kind::Secret)) {
+            if let Some(Err(why)) =
+                values[field.name].as_str().map(|text| expand(text, Braces::Needed))
+            {
+                self.refuse(field, &why);
+            }
+            let _ = expand_fields(values, &[field.name]);
+        }
+        let providers = values.get_mut("providers").and_then(Value::as_object_mut);
+        for (_, provider) in providers.into_iter().flatten() {
+            let _ = expand_fields(provider, PROVIDER_TEXTS);
+        }
+    }
+
+    fn refuse(&mut self, field: &Field, why: &str) {
         let (address, why) = (Address::of([field.name]), format!("{} {why}", field.name));
         self.problems.extend(match self.sources.get(field.name) {
             // A default under a home that does not exist names nothing.

@@ -394,12 +394,16 @@ fn save_writes_rows_under_their_header_or_one_column_and_replaces_nothing() {
 
 #[test]
 fn a_star_carries_over_to_the_new_names_and_replaces_no_file() {
-    let rename = call("rename", json!({"files": "a *.htm", "to": "$x/*.html"}));
-    let server = Server::script([rename, finish("done")]);
+    let rename = || call("rename", json!({"files": "a *.htm", "to": "$x/*.html"}));
+    let server = Server::script([rename(), finish("done"), rename(), finish("done")]);
     let home = Home::new(&server).config("model_class = 'small'\ntool_call_mode = 'text'");
     let home = home.file("a b c.htm", "1").file("a d.htm", "2").file("$x/d.html", "old");
+    let home = home.env("CARAVAN_AIDS", "forms");
     home.caravan(&["run", "Tidy."]).success();
-    assert_eq!(["$x/b c.html", "$x/d.html", "a d.htm"].map(|it| home.read(it)), ["1", "old", "2"]);
+    assert_eq!(["a b c.htm", "$x/d.html", "a d.htm"].map(|it| home.read(it)), ["1", "old", "2"]);
+    std::fs::remove_file(home.workspace().join("$x/d.html")).unwrap();
+    home.caravan(&["run", "Tidy."]).success();
+    assert_eq!(["$x/b c.html", "$x/d.html"].map(|it| home.read(it)), ["1", "2"]);
 }
 
 #[test]

@@ -178,7 +178,7 @@ fn a_file_is_read_in_pages_that_name_the_next() {
 
 #[test]
 fn what_is_not_a_text_file_is_refused_with_the_cause() {
-    let scene = Scene::new(|home| home.file("dir/notes.txt", "").file("wide", b"\xff\xfea\0"));
+    let scene = Scene::new(|home| home.file("dir/notes.txt", "").file("wide", b"a\0b\0c\0d\0"));
     scene.link("loop", "loop");
     let [_, pipe, written, searched, device, dir, wide, typo, cycle, huge] = scene.run(
         &[],
@@ -199,7 +199,7 @@ fn what_is_not_a_text_file_is_refused_with_the_cause() {
         holds(&result, "not a regular file");
     }
     holds(&dir, "is a directory");
-    holds(&wide, "UTF-16");
+    holds(&wide, "it is binary data");
     holds(&typo, "did you mean dir/notes.txt?");
     holds(&cycle, "cannot use the path loop");
     assert!(huge.len() < 41_000 && huge.contains("too long"), "{}", huge.len());
@@ -300,6 +300,8 @@ fn grep_finds_lines_and_says_what_it_left_out() {
             grep(json!({"pattern": "f("})),
         ],
     );
+    let skipped = "\n[not searched: 1 ignored (run.log; set include_ignored to search them)]";
+    let [exact, names] = [exact, names].map(|it| it.strip_suffix(skipped).unwrap().to_owned());
     assert_eq!(exact, "a.py:1: one\nsrc/b.rs:1: two");
     assert_eq!(loose, "a.py:2: Two");
     assert_eq!(around, "a.py-1- one\na.py:2: Two\na.py-3- three");
@@ -341,6 +343,8 @@ fn grep_heeds_ignore_files_at_every_level_and_passes_over_one_that_never_ends() 
         &[],
         [bash("mkfifo .ignore b/.gitignore"), names(".", ""), names("b", ""), names("b", "*.log")],
     );
+    let [all, below, asked] =
+        [&all, &below, &asked].map(|found| found.split("\n[not searched").next().unwrap());
     assert_eq!([all, below, asked], ["a/in.log\nb/in.txt", "b/in.txt", "b/out.log"]);
 }
 
@@ -380,4 +384,76 @@ fn arguments_are_coerced_by_the_schema_or_refused_with_it() {
         assert!(result.starts_with("SCHEMA_MISMATCH") && result.contains("required"), "{result}");
     }
     assert!(!scene.has("d"));
+}
+
+#[test]
+fn a_call_with_an_argument_that_its_tool_lacks_is_refused_before_anything_runs() {
+    let scene = Scene::new(|home| home.file("result.csv", "kept").file("scratch/result.csv", ""));
+    let [removed, appended, harmless] = scene.run(
+        &[],
+        [
+            call("bash", json!({"command": "rm result.csv", "cwd": "scratch"})),
+            call("write_file", json!({"path": "result.csv", "content": "more", "append": true})),
+            call("read_file", json!({"path": "result.csv", "encoding": null})),
+        ],
+    );
+    holds(&removed, "SCHEMA_MISMATCH: nothing was done, since there is no argument cwd");
+    holds(&removed, r#""dir""#);
+    holds(&appended, "there is no argument append");
+    assert!(harmless.ends_with("\n1: kept"), "{harmless}");
+    assert!(scene.has("scratch/result.csv"));
+}
+
+#[test]
+fn an_edit_that_changes_no_byte_says_so() {
+    let scene = Scene::new(|home| home.file("a", "x\r\ny\r\n"));
+    let sed =
+        |pattern, new| call("sed", json!({"path": "a", "pattern": pattern, "replacement": new}));
+    let [patched, replaced, written, converted] = scene.run(
+        &[],
+        [patch("a", "x\r\ny", "x\ny"), sed("[x]", "x"), write("a", "x\ny\n"), sed(r"\r", "")],
+    );
+    for result in [patched, replaced, written] {
+        assert!(
+            result.starts_with("a is unchanged: ") && result.contains(r"pattern \r"),
+            "{result}"
+        );
+    }
+    holds(&converted, "Changed a in 2 places");
+    assert_eq!(scene.read("a"), "x\ny\n");
+}
+
+#[test]
+fn a_chore_that_would_skip_or_break_a_file_does_nothing() {
+    let scene = Scene::new(|home| {
+        let home = home.config("model_class = 'small'\naids = 'forms'\ntool_call_mode = 'native'");
+        home.file("d/a.txt", "").file("d/b.txt", "").file("b.md", "").file("w", b"\xff\xfea\0")
+    });
+    let [renamed, appended] = scene.run(
+        &[],
+        [
+            call("rename", json!({"files": "./d/*.txt", "to": "*.md"})),
+            call("append", json!({"path": "w", "line": "b"})),
+        ],
+    );
+    holds(&renamed, "nothing was done, since b.md exists");
+    holds(&appended, "w is not plain text");
+    assert!(scene.has("d/a.txt") && scene.bytes("w").len() == 4);
+}
+
+#[test]
+fn the_end_of_a_call_has_its_status_whatever_its_text_says() {
+    let scene = Scene::configured("deny = ['touch']");
+    let steps = [
+        bash("echo '[exit status 1]'"),
+        bash("exit 3"),
+        bash("touch a"),
+        call("ls", json!({"x": 1})),
+    ];
+    scene.run(&[], steps);
+    let ends = scene.transcript().into_iter().filter(|event| event["event"] == "tool_call_end");
+    assert_eq!(
+        ends.map(|end| json!([end["status"], end["exit"]])).collect::<Value>(),
+        json!([["succeeded", null], ["failed", {"code": 3}], ["refused", null], ["invalid", null]])
+    );
 }

@@ -12,6 +12,7 @@ mod cockpit;
 mod compaction;
 mod config;
 mod contract;
+mod documents;
 #[cfg(feature = "embedded")]
 mod embedded;
 mod eval;
@@ -36,5 +37,6 @@ mod subagents;
 mod text_calls;
 mod tools;
 mod undo;
+mod variables;
 mod web;
 mod wires;

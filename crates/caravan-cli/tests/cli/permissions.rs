@@ -132,7 +132,7 @@ fn file_tools_read_no_secret_in_any_mode_but_auto() {
                 call("grep", json!({"pattern": ".", "path": "link"})),
             ],
         );
-        assert!(searched.ends_with("home/notes:1: sesame"), "{searched}");
+        holds(&searched, "home/notes:1: sesame\n[not searched: ");
         lacks(&searched, SECRET);
         refused.iter().for_each(|result| holds(result, "is a secret"));
     }

@@ -173,7 +173,7 @@ fn a_file_that_cannot_be_used_draws_a_warning() {
         assert!(!text.contains("PRIVATE KEY"));
         ran.says("AGENTS.md").says(cause);
     };
-    warning(&|path| fs::write(path, b"\xff\xfea\0").unwrap(), "UTF-8");
+    warning(&|path| fs::write(path, b"a\0b\0").unwrap(), "UTF-8");
     warning(&|path| fs::write(path, b"caf\xe9").unwrap(), "UTF-8");
     warning(&|path| fs::File::create(path).unwrap().set_len(1 << 30).unwrap(), "over the limit");
     warning(&|path| fs::create_dir(path).unwrap(), "directory");
@@ -233,6 +233,16 @@ fn a_skill_is_described_by_its_front_matter_or_else_its_text() {
         ("---\ndescription: |\n  One.\n  name: two\n---\n# Title", "Title: One. name: two", ""),
         ("---\n---\n# Title\n\nFirst\nparagraph.\n\nSecond.", "Title: First paragraph.", ""),
         ("Only text.", "plot: Only text.", ""),
+        (
+            "---\nargument-hint: [job id] [partition]\nname: a\ndescription: Asks.\n---",
+            "a: Asks.",
+            "",
+        ),
+        (
+            "---\nname: a\nhooks:\n  name: *: {\nmetadata:\n  by: @me\n  tags:\n  - x\ndescription: >\n  Use: now\n---",
+            "a: Use: now",
+            "; tags: x",
+        ),
     ];
     for (file, row, extras) in cases {
         let home = home().file(SKILL, file);

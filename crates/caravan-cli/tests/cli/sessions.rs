@@ -326,3 +326,34 @@ fn keep_days_prunes_old_sessions_and_transcripts_once_a_day() {
     home.caravan(&["agent", "go"]).success();
     assert!(!old.exists());
 }
+
+#[test]
+fn a_session_of_a_renamed_folder_is_not_started_blank() {
+    let server = finisher();
+    let home = user(&server).file("old/a", "").file("other/a", "");
+    let run = |dir, task| home.caravan(&["-C", dir, "agent", "--session", "nightly", task]);
+    run("old", "Remember plums").success();
+    // A name may be used in several projects.
+    run("other", "Pears").success();
+    fs::rename(home.workspace().join("old"), home.workspace().join("new")).unwrap();
+    let refused = run("new", "Go on").exits(2).says("work/old, which has been renamed or removed");
+    assert_eq!(server.requests().len(), 2);
+
+    let way_out = refused.stderr.split('`').nth(1).unwrap();
+    assert!(std::process::Command::new("sh").args(["-c", way_out]).status().unwrap().success());
+    run("new", "Go on").success();
+    assert!(server.requests()[2].body.contains("Remember plums"));
+}
+
+#[test]
+fn an_id_that_caravan_made_is_never_taken_for_a_new_name() {
+    let (server, id) = (finisher(), "20260102-030405-89abcdef");
+    let home = user(&server);
+    copy_tree(&fixture("session-v1"), &home.state().join("sessions/project-0123").join(id));
+    let run = || home.caravan(&["agent", "--session", id, "Go on"]).exits(2);
+    run().says("is in another workspace");
+    let note = home.state().join("workspaces/project-0123.json");
+    fs::create_dir_all(note.parent().unwrap()).unwrap();
+    fs::copy(fixture("workspace-v1.json"), note).unwrap();
+    run().says("was in /no/such/project");
+}

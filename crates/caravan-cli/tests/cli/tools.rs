@@ -39,7 +39,7 @@ fn the_manual_names_exactly_the_tools_of_each_profile() {
 #[test]
 fn the_first_request_of_each_profile_stays_small() {
     let scene = Scene::configured("");
-    for (profile, most) in [("core", 3_000), ("full", 7_000)] {
+    for (profile, most) in [("core", 3_000), ("full", 7_500)] {
         scene.run(&["--set", &format!("tool_profile={profile}")], []);
         let bytes = scene.model.requests().pop().unwrap().body.len();
         assert!(bytes <= most, "{profile}: {bytes} bytes");
@@ -88,7 +88,10 @@ fn glob_matches_as_a_shell_does() {
     scene.link("..", "src/loop");
     let cases = [
         ("*.{c,h}", "a.h\nb.c"),
-        ("**/*.c", "b.c\nsrc/deep/n.c\nsrc/m.c"),
+        (
+            "**/*.c",
+            "b.c\nsrc/deep/n.c\nsrc/m.c\n[not searched: 1 linked (src/loop; give one as the path to follow it)]",
+        ),
         ("src/*/*.c", "src/deep/n.c"),
         ("./src/d*", "./src/deep/"),
         ("*/", "src/"),

@@ -282,10 +282,7 @@ impl<'a> Run<'a> {
         }
         let count = match output.directive {
             Some(Directive::Waited) => Count::default(),
-            _ => self.repeats.note(
-                (&call.name, arguments, without_saved_file(&output.text)),
-                mutates && !failed,
-            ),
+            _ => self.repeats.note((&call.name, arguments, &output.text), mutates && !failed),
         };
         if !setup.aids.is_empty() {
             self.guide.note(call, setup.offer.kind(&call.name), &output, count.is_repeat());
@@ -303,11 +300,6 @@ impl<'a> Run<'a> {
             false => Ok(()),
         }
     }
-}
-
-/// The lines of a result, less the notice of a cut, which names a new file each time.
-fn without_saved_file(result: &str) -> Vec<&str> {
-    result.lines().filter(|line| !line.starts_with("[… the middle of")).collect()
 }
 
 /// Providers refuse a whole history for one malformed call in it.

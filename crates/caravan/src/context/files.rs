@@ -1,7 +1,6 @@
 //! Reads the user's prompt files. One that cannot be used is left out with a warning, and a file
 //! system that hangs costs a bounded time.
 
-use std::borrow::Cow;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -85,15 +84,17 @@ impl Reader<'_> {
             false => fs::read_capped(&real, MAX_FILE),
         });
         let name = path.display();
-        let problem = match bytes {
-            Ok(bytes) if bytes.contains(&0) => "it is not UTF-8 text; save it as UTF-8".into(),
-            Ok(bytes) => {
-                let text = String::from_utf8_lossy(&bytes);
-                if matches!(text, Cow::Owned(_)) {
+        let decoded = bytes.map(|bytes| {
+            let (text, _, has_lost_letters) = encoding_rs::UTF_8.decode(&bytes);
+            (text.into_owned(), has_lost_letters)
+        });
+        let problem = match decoded {
+            Ok((text, _)) if text.contains('\0') => "it is not UTF-8 text; save it as UTF-8".into(),
+            Ok((text, has_lost_letters)) => {
+                if has_lost_letters {
                     self.warnings
                         .push(format!("some letters of {name} are lost; save it as UTF-8"));
                 }
-                let text = text.trim_start_matches('\u{feff}');
                 return Some(text.replace("\r\n", "\n").replace('\r', "\n"));
             }
             Err(error) if error.kind() == ErrorKind::NotFound => "it links to nothing".into(),

@@ -13,6 +13,7 @@ use crate::message::text;
 const SEARCH_TIME: Duration = Duration::from_secs(1);
 /// The format's own limit on a description.
 const MAX_DESCRIPTION: usize = 1024;
+const USED_FIELDS: [&str; 4] = ["name", "description", "tags", "version"];
 
 /// The prompt layer that lists the skills under `dirs`; empty if there are none.
 pub(super) fn layer(dirs: Vec<PathBuf>, reader: &mut Reader<'_>) -> String {
@@ -60,6 +61,17 @@ pub(super) fn layer(dirs: Vec<PathBuf>, reader: &mut Reader<'_>) -> String {
 struct FrontMatter(Option<serde_json::Map<String, Value>>);
 
 impl FrontMatter {
+    fn parse(lines: &[&str]) -> Result<Self, String> {
+        let yaml = lines.iter().copied().map(as_written).collect::<Vec<_>>().join("\n");
+        let options = serde_saphyr::options! { strict_booleans: true };
+        serde_saphyr::from_str_with_options(&yaml, options).map_err(|error| {
+            // Its line numbers are those of the rewritten text, so the line is quoted instead.
+            let number = error.location().map_or(0, |place| place.line() as usize);
+            let line = yaml.split('\n').nth(number.saturating_sub(1)).unwrap_or_default();
+            format!("its front matter is not valid YAML, near `{}`", one_line(line))
+        })
+    }
+
     /// A field as one line. The format keeps some under `metadata`.
     fn get(&self, key: &str) -> Option<String> {
         let fields = self.0.as_ref()?;
@@ -82,20 +94,10 @@ fn row(file: &str, path: &Path) -> Result<String, String> {
     let mut front = FrontMatter::default();
     if lines.next_if(is_rule).is_some() {
         let yaml = std::iter::from_fn(|| lines.next_if(|line| !is_rule(line)));
-        let yaml: Vec<_> = yaml.map(as_written).collect();
+        let yaml: Vec<_> = yaml.collect();
         lines.next().ok_or("its front matter has no closing ---")?;
-        let options = serde_saphyr::options! { strict_booleans: true };
-        front =
-            serde_saphyr::from_str_with_options(&yaml.join("\n"), options).map_err(|error| {
-                // Its line numbers are those of the rewritten text, so the line is quoted instead.
-                let number = error.location().map_or(0, |place| place.line() as usize);
-                let line =
-                    yaml.iter().flat_map(|text| text.split('\n')).nth(number.saturating_sub(1));
-                format!(
-                    "its front matter is not valid YAML, near `{}`",
-                    one_line(line.unwrap_or_default())
-                )
-            })?;
+        // Other programs' fields, such as `argument-hint: [id] [name]`, are often not YAML at all.
+        front = FrontMatter::parse(&yaml).or_else(|_| FrontMatter::parse(&used_fields(&yaml)))?;
     }
     let body: Vec<_> = lines.map(str::trim).collect();
     let heading = || {
@@ -124,6 +126,24 @@ fn row(file: &str, path: &Path) -> Result<String, String> {
         .filter_map(|key| Some(format!("; {key}: {}", front.get(key)?)))
         .collect();
     Ok(format!("- {name}: {description} ({}{extras})", path.display()))
+}
+
+/// The lines of front matter without the fields that we do not use, at the top or under `metadata`.
+fn used_fields<'a>(lines: &[&'a str]) -> Vec<&'a str> {
+    // The indentation of the field that the line belongs to, and whether that is used.
+    let mut field: Option<(usize, bool)> = None;
+    let is_kept = |line: &&str| {
+        let indent = line.len() - line.trim_start().len();
+        let key = line.split_once(':').map(|(key, _)| key.trim().trim_matches(['"', '\'']));
+        let key = key.filter(|key| !key.starts_with(['-', '#']));
+        if let Some(key) = key.filter(|_| field.is_none_or(|(outer, _)| indent <= outer)) {
+            let is_used = USED_FIELDS.iter().any(|used| key.eq_ignore_ascii_case(used));
+            let opens_more = line.trim_end().eq_ignore_ascii_case("metadata:");
+            field = (!opens_more).then_some((indent, is_used));
+        }
+        field.is_none_or(|(_, is_used)| is_used)
+    };
+    lines.iter().copied().filter(is_kept).collect()
 }
 
 /// Makes the plain value of a field a block of text, which indented lines still continue. People

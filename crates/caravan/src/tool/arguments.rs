@@ -6,9 +6,11 @@
 use schemars::generate::SchemaSettings;
 use schemars::transform::RecursiveTransform;
 use schemars::{JsonSchema, Schema};
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use crate::message::json::{MAX_CHARS, MAX_DEPTH, depth, is_too_long};
+use crate::message::text;
 use crate::model::unfenced;
 
 /// The schema of `T`, without the keywords that cost tokens and tell a model nothing.
@@ -61,6 +63,34 @@ pub(crate) fn parse(text: &str) -> Result<Value, String> {
     }
 }
 
+/// `arguments` as a `T`, unless `T` has no place for one of them: to drop `cwd` or `append` would
+/// make another call than the model meant.
+pub(super) fn typed<T: DeserializeOwned>(arguments: &Value) -> Result<T, String> {
+    let mut unknown = Vec::new();
+    let note = |path: serde_ignored::Path<'_>| unknown.push(path.to_string());
+    let typed = serde_ignored::deserialize(arguments, note).map_err(|error| error.to_string())?;
+    // A null asks for nothing.
+    unknown.retain(|name| !arguments.get(name).is_some_and(Value::is_null));
+    match unknown.is_empty() {
+        true => Ok(typed),
+        false => {
+            let names = unknown.join(", ");
+            Err(format!("nothing was done, since there is no argument {}", text::clip(&names, 200)))
+        }
+    }
+}
+
+/// Whether null is a value of its own under `schema`, such as "clear this field" to a server.
+fn admits_null(schema: &Value) -> bool {
+    let lists =
+        |key: &str, item: Value| schema[key].as_array().is_some_and(|all| all.contains(&item));
+    let choices = ["anyOf", "oneOf"].iter().filter_map(|key| schema[key].as_array());
+    schema["type"] == "null"
+        || lists("type", json!("null"))
+        || (schema["type"].is_null() && lists("enum", Value::Null))
+        || choices.flatten().any(admits_null)
+}
+
 pub(super) fn coerce(value: &mut Value, schema: &Value) {
     let wanted = schema["type"].as_str().unwrap_or_default();
     if let Some(respelled) = respell(value, wanted) {
@@ -73,7 +103,9 @@ pub(super) fn coerce(value: &mut Value, schema: &Value) {
                 schema["required"].as_array().is_some_and(|names| names.iter().any(|n| n == name))
             };
             fields.retain(|name, field| {
-                !field.is_null() || is_required(name) || schema["properties"].get(name).is_none()
+                !field.is_null()
+                    || is_required(name)
+                    || schema["properties"].get(name).is_none_or(admits_null)
             });
             fields.iter_mut().for_each(|(name, field)| coerce(field, &schema["properties"][name]));
         }

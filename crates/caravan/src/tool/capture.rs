@@ -11,6 +11,7 @@ use bytesize::ByteSize;
 use tokio::task::spawn_blocking;
 
 use super::Bench;
+use crate::document::{REDRAWN_NOTE, Redraws};
 use crate::message::text;
 use crate::policy::Workspace;
 
@@ -26,45 +27,73 @@ const MIN_RUN: usize = 5;
 /// The output of a command, in bounded memory however much of it there is.
 pub(super) struct Capture {
     bench: Arc<Bench>,
+    /// Progress bars go first, or they would crowd out the lines between them.
+    redraws: Redraws,
     head: Vec<u8>,
     tail: VecDeque<u8>,
     total: u64,
+    /// Of the bytes that the file holds.
+    hasher: blake3::Hasher,
     /// Opened once memory no longer holds everything.
     saved: Option<io::Result<(Arc<File>, PathBuf)>>,
 }
 
 impl Capture {
     pub(super) fn new(bench: Arc<Bench>) -> Self {
-        Self { bench, head: Vec::new(), tail: VecDeque::new(), total: 0, saved: None }
+        Self {
+            bench,
+            redraws: Redraws::default(),
+            head: Vec::new(),
+            tail: VecDeque::new(),
+            total: 0,
+            hasher: blake3::Hasher::new(),
+            saved: None,
+        }
     }
 
     pub(super) async fn push(&mut self, bytes: &[u8]) -> io::Result<()> {
+        let bytes = &self.redraws.push(bytes)[..];
         if self.saved.is_none() && self.total + bytes.len() as u64 > 2 * END as u64 {
             let (bench, held) = (self.bench.clone(), self.held());
             let saved = spawn_blocking(move || save(bench.policy.workspace(), &held)).await?;
             self.saved = Some(saved.map(|(file, path)| (Arc::new(file), path)));
         }
-        let room = MAX_SAVED.saturating_sub(self.total).min(bytes.len() as u64) as usize;
+        let room = self.keep(bytes);
         if let (Some(Ok((file, _))), 1..) = (&self.saved, room) {
             let (mut file, part) = (file.clone(), bytes[..room].to_vec());
             if let Err(error) = spawn_blocking(move || file.write_all(&part)).await? {
                 self.saved = Some(Err(error));
             }
         }
+        Ok(())
+    }
+
+    /// Adds `bytes` to what memory holds. Returns how many of them the file has room for.
+    fn keep(&mut self, bytes: &[u8]) -> usize {
+        let room = MAX_SAVED.saturating_sub(self.total).min(bytes.len() as u64) as usize;
+        self.hasher.update(&bytes[..room]);
         self.total += bytes.len() as u64;
         let (head, tail) = bytes.split_at(bytes.len().min(END - self.head.len()));
         self.head.extend(head);
         self.tail.extend(tail);
         self.tail.drain(..self.tail.len().saturating_sub(END));
-        Ok(())
+        room
     }
 
     /// The last few lines' worth, for a live view.
     pub(super) fn latest(&self) -> String {
         const SHOWN: usize = 1024;
         // More than is shown, so that a key which the cut would halve is recognised.
-        let mut bytes: Vec<_> =
-            self.head.iter().chain(&self.tail).rev().take(2 * SHOWN).copied().collect();
+        let last = self.redraws.unfinished();
+        let mut bytes: Vec<_> = self
+            .head
+            .iter()
+            .chain(&self.tail)
+            .chain(&last)
+            .rev()
+            .take(2 * SHOWN)
+            .copied()
+            .collect();
         bytes.reverse();
         let secrets = self.bench.policy.workspace().secrets();
         text::tail(&secrets.redact(String::from_utf8_lossy(&bytes).into_owned()), SHOWN).to_owned()
@@ -73,24 +102,34 @@ impl Capture {
     /// Writes out what has come so far, as far as it was kept.
     pub(super) fn copy_to(&self, out: &mut File) -> io::Result<()> {
         let (front, back) = self.tail.as_slices();
-        match &self.saved {
-            None => return out.write_all(&self.held()),
-            Some(_) => out.write_all(&self.head)?,
+        out.write_all(&self.head)?;
+        if self.saved.is_some() {
+            write!(out, "\n{}\n", self.notice())?;
         }
-        write!(out, "\n{}\n", self.notice())?;
-        out.write_all(front).and_then(|()| out.write_all(back))
+        out.write_all(&[front, back, &self.redraws.unfinished()].concat())
     }
 
     /// The text for the model, of at most `tokens`. It blocks.
     pub(super) fn finish(mut self, tokens: usize) -> String {
-        let workspace = self.bench.policy.workspace();
+        let (bench, last) = (self.bench.clone(), self.redraws.finish());
+        let (workspace, is_redrawn) = (bench.policy.workspace(), self.redraws.has_dropped);
+        let noted = |text: String| match is_redrawn {
+            true => format!("{}\n{REDRAWN_NOTE}", text.trim_end()),
+            false => text,
+        };
         let clean = |bytes: &[u8]| {
             collapse(&workspace.secrets().redact(String::from_utf8_lossy(bytes).into_owned()))
         };
         if self.saved.is_none() {
-            return bounded(clean(&self.held()), tokens, workspace);
+            return bounded(noted(clean(&[self.held(), last].concat())), tokens, workspace);
         }
-        let tail = clean(self.tail.make_contiguous());
+        let room = self.keep(&last);
+        self.saved = self.saved.take().map(|saved| {
+            let (mut file, path) = saved?;
+            file.write_all(&last[..room])?;
+            Ok((file, named_by_content(&path, self.hasher.finalize())?))
+        });
+        let tail = noted(clean(self.tail.make_contiguous()));
         ends(&clean(&self.head), &self.notice(), &tail, tokens)
     }
 
@@ -109,13 +148,10 @@ pub(crate) fn bounded(whole: String, tokens: usize, workspace: &Workspace) -> St
     if text::tokens(&whole) <= tokens {
         return whole;
     }
-    let saved = save(workspace, text::head(&whole, MAX_SAVED as usize).as_bytes()).ok();
-    ends(
-        &whole,
-        &notice(whole.len() as u64, saved.as_ref().map(|(_, path)| path.as_path())),
-        &whole,
-        tokens,
-    )
+    let kept = text::head(&whole, MAX_SAVED as usize).as_bytes();
+    let saved =
+        save(workspace, kept).and_then(|(_, path)| named_by_content(&path, blake3::hash(kept)));
+    ends(&whole, &notice(whole.len() as u64, saved.ok().as_deref()), &whole, tokens)
 }
 
 fn ends(start: &str, notice: &str, end: &str, tokens: usize) -> String {
@@ -149,6 +185,12 @@ fn save(workspace: &Workspace, bytes: &[u8]) -> io::Result<(File, PathBuf)> {
         tempfile::Builder::new().prefix("output-").suffix(".txt").tempfile_in(workspace.temp())?;
     file.write_all(bytes)?;
     Ok(file.keep()?)
+}
+
+/// Renames a saved output, so that the same output gives the same result and is seen to be a repeat.
+fn named_by_content(path: &Path, hash: blake3::Hash) -> io::Result<PathBuf> {
+    let named = path.with_file_name(format!("output-{}.txt", &hash.to_hex()[..10]));
+    std::fs::rename(path, &named).map(|()| named)
 }
 
 fn collapse(output: &str) -> String {

@@ -6,7 +6,6 @@ use std::sync::{Arc, OnceLock};
 
 use futures_util::future::BoxFuture;
 use jsonschema::Validator;
-use serde::Deserialize;
 use serde_json::Value;
 
 use super::{Access, Advanced, Context, Kind, Output, Profile, Spec, Tool, ToolError, arguments};
@@ -213,7 +212,7 @@ impl Entry {
         // A server's schema may be invalid, and the server will check for itself.
         let validator = self.validator.get_or_init(|| jsonschema::validator_for(&self.schema).ok());
         match validator.as_ref().map_or(Ok(()), |validator| validator.validate(arguments)) {
-            Ok(()) => self.tool.parse(arguments).map_err(|error| error.to_string()),
+            Ok(()) => self.tool.parse(arguments),
             Err(error) => {
                 Err(format!("{} {}", error.instance_path(), error.masked()).trim_start().to_owned())
             }
@@ -232,15 +231,15 @@ impl Entry {
 pub(super) type Args = Box<dyn Any + Send + Sync>;
 
 pub(super) trait Erased: Send + Sync {
-    fn parse(&self, arguments: &Value) -> serde_json::Result<Args>;
+    fn parse(&self, arguments: &Value) -> Result<Args, String>;
     fn access(&self, args: &Args) -> Access;
     fn preview<'a>(&'a self, args: &'a Args, cx: &'a Context) -> BoxFuture<'a, Option<String>>;
     fn run<'a>(&'a self, args: Args, cx: &'a Context) -> BoxFuture<'a, Result<Output, ToolError>>;
 }
 
 impl<T: Tool> Erased for T {
-    fn parse(&self, arguments: &Value) -> serde_json::Result<Args> {
-        Ok(Box::new(T::Args::deserialize(arguments)?))
+    fn parse(&self, arguments: &Value) -> Result<Args, String> {
+        Ok(Box::new(arguments::typed::<T::Args>(arguments)?))
     }
 
     fn access(&self, args: &Args) -> Access {

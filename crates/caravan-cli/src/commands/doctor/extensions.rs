@@ -62,8 +62,5 @@ fn mcp_server(label: &str, server: &Server, settings: &Settings) -> Check {
             }
         }
     }
-    match server.env.iter().chain(&server.headers).find(|(_, value)| value.contains("${")) {
-        Some((name, _)) => Warn.of(label, format!("{name} uses a variable that is not set")),
-        None => Pass.of(label, format!("{found}; `caravan mcp list` tries it")),
-    }
+    Pass.of(label, format!("{found}; `caravan mcp list` tries it"))
 }

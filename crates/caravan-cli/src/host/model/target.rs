@@ -88,6 +88,7 @@ impl<'a> Target<'a> {
     }
 
     pub(crate) fn endpoint(&self) -> anyhow::Result<Endpoint> {
+        self.settings.check_variables(self.name).map_err(Failure::config)?;
         let mut endpoint = self.unsigned()?.secrets(self.settings.secrets.clone());
         let owner = self.settings.base_url_owner.as_deref();
         let other = owner.filter(|owner| self.is_active() && !same_provider(owner, self.name));

@@ -71,7 +71,7 @@ fn the_config_outranks_the_json_file_and_the_doctor_finds_what_is_missing() {
     });
     assert_eq!(
         found.collect::<Vec<_>>(),
-        ["'odd' pass", "'lost' fail", "'off' pass", "'keyless' warn"]
+        ["'odd' pass", "'lost' fail", "'off' pass", "'keyless' fail"]
     );
     assert!(!home.has("pids"));
     home.caravan(&["mcp", "remove", "lost"]).exits(2).says("mcp_servers.json");

@@ -231,3 +231,32 @@ fn a_schema_that_branches_at_its_top_is_sent_as_one_object_and_still_enforced() 
         assert_eq!(echo.pointer(place), Some(&schema), "{api}");
     }
 }
+
+#[test]
+fn a_result_has_its_structured_part_unless_the_text_says_the_same() {
+    let Some(_) = python() else { return };
+    let gives = |text: &str, data| {
+        let result =
+            json!({"content": [{"type": "text", "text": text}], "structuredContent": data});
+        call("odd_echo", json!({"result": result}))
+    };
+    let results = scene(&odd("odd", "plain")).run(
+        &[],
+        [
+            gives("Found 2 jobs", json!({"ids": [7, 9]})),
+            gives("{ \"ids\": [7] }", json!({"ids": [7]})),
+            gives("fine", json!({"result": "fine"})),
+        ],
+    );
+    assert_eq!(results, ["Found 2 jobs\n{\"ids\":[7,9]}", "{ \"ids\": [7] }", "fine"]);
+}
+
+#[test]
+fn a_servers_schema_decides_on_other_arguments_and_on_nulls() {
+    let Some(_) = python() else { return };
+    let arguments = || json!({"owner": null, "size": null, "more": 1});
+    let [refused, passed] = scene(&odd("odd", "strict"))
+        .run(&[], [call("odd_echo", arguments()), call("odd_grow", arguments())]);
+    assert!(refused.starts_with("SCHEMA_MISMATCH") && refused.contains("'more'"), "{refused}");
+    assert_eq!(passed, "grow\n{\"owner\": null, \"more\": 1}");
+}

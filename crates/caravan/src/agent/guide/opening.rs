@@ -15,6 +15,7 @@ pub(super) const MAX_FILES: usize = 2;
 const WHOLE_TOKENS: usize = 220;
 /// How much of a file is searched for lines that share words with the task.
 const READ_TOKENS: usize = 20_000;
+const READ_LINES: usize = 2000;
 const FIRST_LINES: usize = 3;
 const MATCHING_LINES: usize = 3;
 const LINE_BYTES: usize = 160;
@@ -34,12 +35,12 @@ pub(super) struct Shown {
 impl Shown {
     /// From the numbered lines of `read_file`. What has no number is a notice.
     pub(super) fn parse(path: &str, page: &str) -> Option<Self> {
-        let numbered = page
-            .lines()
+        let lines = || page.lines().skip_while(|line| !line.starts_with("1: "));
+        let numbered = lines()
             .zip(1..)
             .map_while(|(line, number): (_, usize)| line.strip_prefix(&format!("{number}: ")));
+        let is_complete = numbered.clone().count() == lines().count();
         let lines: Vec<_> = numbered.map(str::to_owned).collect();
-        let is_complete = lines.len() == page.lines().count();
         let is_short =
             lines.iter().map(|line| text::tokens(line) + 1).sum::<usize>() <= WHOLE_TOKENS;
         (!lines.is_empty()).then(|| Self {
@@ -52,7 +53,9 @@ impl Shown {
 
     /// Reads `path` as the model would have to, unless that is refused or needs approval.
     pub(super) async fn read(path: &str, tools: &Tools<'_>) -> Option<Self> {
-        let output = tools.call("read_file", json!({"path": path}), READ_TOKENS).await?;
+        let output = tools
+            .call("read_file", json!({"path": path, "limit": READ_LINES}), READ_TOKENS)
+            .await?;
         Self::parse(path, &output.text)
     }
 

@@ -11,6 +11,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use super::bash::{directory, shown};
+use crate::document::{Form, read_start};
 use crate::tool::context::blocking;
 use crate::tool::shell::Timeouts;
 use crate::tool::{Access, Context, Kind, Output, Spec, Tool, ToolError, Toolset};
@@ -23,7 +24,10 @@ pub(super) fn tools() -> Toolset {
         .with(Chore::transfer(on_files("move", "Move files to a folder."), Transfer::move_into))
         .with(Chore::transfer(on_files("copy", "Copy files."), |it| it.command("cp -Rp")))
         .with(Chore::new(on_files("delete", "Delete files."), Removal::command))
-        .with(Chore::new(Spec { kind: Kind::ExtendsFile, ..append }, Addition::command))
+        .with(Chore {
+            objection: Addition::objection,
+            ..Chore::new(Spec { kind: Kind::ExtendsFile, ..append }, Addition::command)
+        })
 }
 
 #[derive(Clone, Deserialize, JsonSchema)]
@@ -39,17 +43,33 @@ impl Transfer {
         self.with_folder(program, self.files.contains('*'))
     }
 
-    /// A file that it would replace, if it ran in `dir`.
-    fn replaced(&self, dir: &Path) -> Option<PathBuf> {
+    /// Why it must not run in `dir`: it would replace a file.
+    fn objection(&self, dir: &Path) -> Option<String> {
         let to = Path::new(&self.to);
+        let renamed = |found: &PathBuf| {
+            let (start, end) = self.files.split_once('*')?;
+            let start = dir.join(format!("{start}*"));
+            let start: PathBuf = start.components().collect();
+            let found: PathBuf = found.components().collect();
+            let matched = found.to_str()?.strip_prefix(start.to_str()?.strip_suffix('*')?)?;
+            Some(self.to.replacen('*', matched.strip_suffix(end)?, 1).into())
+        };
         let targets = match dir.join(to).is_dir() {
+            _ if self.to.contains('*') => {
+                matching(dir, &self.files).iter().filter_map(renamed).collect()
+            }
             true => matching(dir, &self.files)
                 .iter()
                 .filter_map(|it| Some(to.join(it.file_name()?)))
                 .collect(),
             false => vec![to.to_owned()],
         };
-        targets.into_iter().find(|target| dir.join(target).symlink_metadata().is_ok())
+        let replaced = targets.iter().find(|target| dir.join(target).symlink_metadata().is_ok())?;
+        Some(format!(
+            "{} exists and would be replaced. Choose another name, or delete it first if the user \
+             asked for that",
+            replaced.display()
+        ))
     }
 
     /// A name with no extension is a folder to move into.
@@ -86,7 +106,7 @@ impl Transfer {
     }
 }
 
-#[derive(Deserialize, JsonSchema)]
+#[derive(Clone, Deserialize, JsonSchema)]
 struct Removal {
     #[schemars(length(min = 1))]
     files: String,
@@ -98,13 +118,22 @@ impl Removal {
     }
 }
 
-#[derive(Deserialize, JsonSchema)]
+#[derive(Clone, Deserialize, JsonSchema)]
 struct Addition {
     path: String,
     line: String,
 }
 
 impl Addition {
+    /// Why it must not run in `dir`: a line of plain text would break the file.
+    fn objection(&self, dir: &Path) -> Option<String> {
+        let (path, mut start) = (dir.join(&self.path), Vec::new());
+        read_start(crate::fs::open_regular(&path).ok()?, &mut start).ok()?;
+        let is_plain = start.is_empty()
+            || matches!(Form::of(&start, &path), Form::Plain | Form::CarriageReturns);
+        (!is_plain).then(|| format!("{} is not plain text, and a line would break it", self.path))
+    }
+
     /// A last line that has no end gets one first.
     fn command(&self) -> Result<String, ToolError> {
         let (path, line) = (quote(&self.path)?, quote(self.line.trim_matches('\n'))?);
@@ -144,24 +173,24 @@ fn matching(dir: &Path, files: &str) -> Vec<PathBuf> {
 
 struct Chore<A> {
     spec: Spec,
-    /// Gives the arguments of a chore that must replace no file.
-    as_transfer: fn(&A) -> Option<Transfer>,
+    /// Why the command must not run in a directory. It blocks.
+    objection: fn(&A, &Path) -> Option<String>,
     command: fn(&A) -> Result<String, ToolError>,
 }
 
 impl<A> Chore<A> {
     fn new(spec: Spec, command: fn(&A) -> Result<String, ToolError>) -> Self {
-        Self { spec: spec.mutating(), as_transfer: |_| None, command }
+        Self { spec: spec.mutating(), objection: |_, _| None, command }
     }
 }
 
 impl Chore<Transfer> {
     fn transfer(spec: Spec, command: fn(&Transfer) -> Result<String, ToolError>) -> Self {
-        Self { as_transfer: |it| Some(it.clone()), ..Self::new(spec, command) }
+        Self { objection: Transfer::objection, ..Self::new(spec, command) }
     }
 }
 
-impl<A: DeserializeOwned + JsonSchema + Send + Sync + 'static> Tool for Chore<A> {
+impl<A: Clone + DeserializeOwned + JsonSchema + Send + Sync + 'static> Tool for Chore<A> {
     type Args = A;
 
     fn spec(&self) -> Spec {
@@ -177,13 +206,9 @@ impl<A: DeserializeOwned + JsonSchema + Send + Sync + 'static> Tool for Chore<A>
     }
 
     async fn run(&self, args: A, cx: &Context) -> Result<Output, ToolError> {
-        let (transfer, dir) = ((self.as_transfer)(&args), directory(cx).to_owned());
-        if let Some(path) = blocking(move || transfer?.replaced(&dir)).await? {
-            return Err(ToolError(format!(
-                "nothing was done, since {} exists and would be replaced. Choose another name, or \
-                 delete it first if the user asked for that",
-                path.display()
-            )));
+        let (objection, checked, dir) = (self.objection, args.clone(), directory(cx).to_owned());
+        if let Some(why) = blocking(move || objection(&checked, &dir)).await? {
+            return Err(ToolError(format!("nothing was done, since {why}")));
         }
         let timeouts = Timeouts { total: cx.bench.command_timeout, idle: None };
         cx.bench.shell.run(&(self.command)(&args)?, directory(cx), timeouts, cx).await

@@ -7,6 +7,7 @@ use std::time::Duration;
 use bstr::ByteSlice;
 
 use super::count;
+use super::stored::Stored;
 use crate::message::text;
 use crate::tool::{Context, Output, ToolError};
 
@@ -18,7 +19,7 @@ const SHOWN_LINES: usize = 8;
 /// The largest file that a replacement may make.
 const MAX_RESULT: usize = 256_000_000;
 
-/// A file with some places in it replaced.
+/// A text with some places in it replaced.
 pub(super) struct Edited {
     pub(super) bytes: Vec<u8>,
     pub(super) places: usize,
@@ -26,15 +27,45 @@ pub(super) struct Edited {
     pub(super) first: Range<usize>,
 }
 
-impl Edited {
-    /// Writes it, and shows the model the first place.
-    pub(super) async fn save(self, path: &Path, cx: &Context) -> Result<Output, ToolError> {
-        let Self { bytes, places, first } = self;
+/// A file's new bytes, which differ from its old ones.
+pub(super) struct Change {
+    pub(super) bytes: Vec<u8>,
+    places: usize,
+    /// The first place, as `read_file` will show it.
+    shown: String,
+}
+
+impl Change {
+    /// Applies `edit` to the text in `file`, which is at `path`, and stores that as the file does.
+    pub(super) fn new(
+        file: &[u8],
+        path: &Path,
+        edit: impl FnOnce(&[u8]) -> Result<Edited, String>,
+    ) -> Result<Self, String> {
+        let stored = Stored::of(file, path)?;
+        let Edited { bytes, places, first } = edit(&stored.text()?)?;
         let line = bytes[..first.start].find_iter("\n").count();
         let shown = numbered(&bytes, line, bytes[first].lines().count().max(1));
-        cx.write(path, bytes).await?;
-        let places = count(places, "place");
-        Ok(Output::text(format!("Changed {} in {places}:\n{shown}", path.display())))
+        let bytes = stored.with_text(bytes)?;
+        if bytes == file {
+            return Err(format!("the result has the same bytes{}", line_ending_advice(file)));
+        }
+        Ok(Self { bytes, places, shown })
+    }
+
+    /// Writes it, and shows the model the first place.
+    pub(super) async fn save(self, path: &Path, cx: &Context) -> Result<Output, ToolError> {
+        cx.write(path, self.bytes).await?;
+        let places = count(self.places, "place");
+        Ok(Output::text(format!("Changed {} in {places}:\n{}", path.display(), self.shown)))
+    }
+}
+
+/// Why an edit that was meant to change line endings did nothing.
+pub(super) fn line_ending_advice(file: &[u8]) -> &'static str {
+    match file.contains_str("\r\n") {
+        true => r". Edits keep its CRLF line endings; sed with the pattern \r removes them",
+        false => "",
     }
 }
 
@@ -53,7 +84,9 @@ pub(super) fn numbered(file: &[u8], skip: usize, lines: usize) -> String {
         .lines()
         .zip(1..)
         .skip(skip)
-        .take(lines.min(SHOWN_LINES));
+        .take(lines.min(SHOWN_LINES))
+        // This stands for a notebook's line that is not source.
+        .filter(|(line, _)| *line != b"\0");
     let shown = shown.map(|(line, number): (_, usize)| {
         // The cut falls between words, since half a key would not be recognised and masked.
         let line = line.to_str_lossy();

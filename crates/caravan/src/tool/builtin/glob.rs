@@ -1,15 +1,18 @@
 //! The `glob` tool. As in a shell, ignore files do not count and hidden names must be asked for.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use globset::GlobBuilder;
 use ignore::WalkBuilder;
+use parking_lot::Mutex;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use tokio_util::sync::CancellationToken;
 
 use crate::tool::context::abandonable;
 use crate::tool::{Access, Context, Output, Spec, Tool, ToolError};
+use crate::walk::{Reason, Skipped};
 
 const MAX_MATCHES: usize = 1000;
 
@@ -62,15 +65,29 @@ fn find(args: &Args, cx: &Context, cancel: &CancellationToken) -> Result<Output,
     // Unlike a single matcher, a set reports a pattern that is too large instead of panicking.
     let glob = globset::GlobSet::builder().add(glob).build().map_err(ToolError::new)?;
     let is_deep = pattern.contains("**");
-    let bench = cx.bench.clone();
+    let (bench, skipped) = (cx.bench.clone(), Arc::new(Mutex::new(Skipped::default())));
+    let secrets = skipped.clone();
     let walk = WalkBuilder::new(root)
         .standard_filters(false)
         .hidden(!pattern.split(['/', '{', ',']).any(|name| name.starts_with('.')))
         .max_depth((!is_deep).then(|| pattern.split('/').count()))
-        .filter_entry(move |entry| !bench.policy.hides(entry.path()))
+        .filter_entry(move |entry| {
+            let is_hidden = bench.policy.hides(entry.path());
+            if is_hidden {
+                secrets.lock().add(Reason::Secret, entry.path().to_owned());
+            }
+            !is_hidden
+        })
         .sort_by_file_name(Ord::cmp)
         .build();
-    let matches = walk.flatten().take_while(|_| !cancel.is_cancelled()).filter_map(|entry| {
+    let matches = walk.take_while(|_| !cancel.is_cancelled()).filter_map(|entry| {
+        if let Err(ignore::Error::WithPath { path, .. }) = &entry {
+            skipped.lock().add(Reason::Unreadable, path.clone());
+        }
+        let entry = entry.ok()?;
+        if is_deep && entry.path_is_symlink() && entry.path().is_dir() {
+            skipped.lock().add(Reason::Link, entry.path().to_owned());
+        }
         let path = entry.path().strip_prefix(root).ok()?;
         let is_dir = || entry.path().is_dir();
         (path != Path::new("") && glob.is_match(path) && (!only_dirs || is_dir())).then(|| {
@@ -82,9 +99,13 @@ fn find(args: &Args, cx: &Context, cancel: &CancellationToken) -> Result<Output,
     if let Some(extra) = lines.get_mut(MAX_MATCHES) {
         *extra = format!("[only the first {MAX_MATCHES} matches are shown; narrow the pattern]");
     }
-    Ok(Output::text(match (lines.is_empty(), is_deep) {
-        (false, _) => lines.join("\n"),
-        (true, true) => "No matches.".into(),
-        (true, false) => format!("No matches. {prefix}**/{pattern} looks in subdirectories too."),
-    }))
+    match (lines.is_empty(), is_deep) {
+        (false, _) => {}
+        (true, true) => lines.push("No matches.".into()),
+        (true, false) => {
+            lines.push(format!("No matches. {prefix}**/{pattern} looks in subdirectories too."))
+        }
+    }
+    lines.extend(super::skipped::notice(&skipped.lock(), cx));
+    Ok(Output::text(lines.join("\n")))
 }

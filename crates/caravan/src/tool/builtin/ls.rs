@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::grep::unusual;
 use crate::tool::context::blocking;
 use crate::tool::{Access, Context, Output, Spec, Tool, ToolError};
 
@@ -57,8 +58,13 @@ fn list(path: &Path, cx: &Context) -> Result<Output, ToolError> {
         }
     }
     let mut text = format!("{} (cwd: {})", path.display(), cx.workspace().display());
+    let mut logs = Vec::new();
     for name in first.into_sorted_vec() {
-        let kind = if dir.join(&name).is_dir() { 'd' } else { 'f' };
+        let entry = dir.join(&name);
+        let kind = if entry.is_dir() { 'd' } else { 'f' };
+        if kind == 'f' && unusual::is_log(&entry) && !cx.bench.policy.hides(&entry) {
+            logs.push(entry);
+        }
         let _ = write!(text, "\n{kind} {}", name.to_string_lossy().replace('\n', "\\n"));
     }
     match total {
@@ -66,5 +72,6 @@ fn list(path: &Path, cx: &Context) -> Result<Output, ToolError> {
         1..=MAX_ENTRIES => {}
         _ => _ = write!(text, "\n[the first {MAX_ENTRIES} of {total} entries]"),
     }
+    text.extend(unusual::across_files(&logs, cx).iter().flat_map(|line| ["\n", line]));
     Ok(Output::text(text))
 }

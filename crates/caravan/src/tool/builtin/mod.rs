@@ -14,6 +14,8 @@ mod patch;
 mod query;
 mod read_file;
 mod sed;
+mod skipped;
+mod stored;
 mod web;
 mod write_file;
 

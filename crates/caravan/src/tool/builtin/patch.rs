@@ -7,7 +7,7 @@ use bstr::ByteSlice;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::edit::{self, BOM, Edited, LINE_BYTES, numbered};
+use super::edit::{self, BOM, Change, Edited, LINE_BYTES, numbered};
 use crate::message::text;
 use crate::tool::context::blocking;
 use crate::tool::{Access, Context, Kind, Output, Spec, Tool, ToolError};
@@ -41,7 +41,9 @@ impl Tool for Patch {
 
     async fn preview(&self, args: &Args, cx: &Context) -> Option<String> {
         let old = cx.read(&args.path).await.ok()?.unwrap_or_default();
-        Some(edit::diff(cx.resolved(&args.path).ok()?, &old, &apply(&old, args).ok()?.bytes))
+        let path = cx.resolved(&args.path).ok()?;
+        let change = Change::new(&old, path, |text| apply(text, args)).ok()?;
+        Some(edit::diff(path, &old, &change.bytes))
     }
 
     async fn run(&self, args: Args, cx: &Context) -> Result<Output, ToolError> {
@@ -51,8 +53,9 @@ impl Tool for Patch {
             }
             file => file.unwrap_or_default(),
         };
-        let path = args.path.clone();
-        let edited = blocking(move || apply(&file, &args)).await?;
+        let (path, resolved) = (args.path.clone(), cx.resolved(&args.path)?.to_owned());
+        let edited =
+            blocking(move || Change::new(&file, &resolved, |text| apply(text, &args))).await?;
         edited.map_err(|problem| edit::unchanged(&path, &problem))?.save(&path, cx).await
     }
 }

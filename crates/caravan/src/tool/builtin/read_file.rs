@@ -1,25 +1,25 @@
-//! The `read_file` tool. Its memory is bounded by a page, whatever the size of the file or its lines.
+//! The `read_file` tool. For text, its memory is bounded whatever the size of the file or its lines.
 
-use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read, Seek};
-use std::path::PathBuf;
+use std::io;
+use std::path::{Path, PathBuf};
 
-use bstr::ByteSlice;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::count;
-use super::edit::BOM;
-use crate::fs;
-use crate::message::{Image, Secrets, text};
+use crate::document::{Document, REDRAWN_NOTE, Text};
+use crate::message::{Secrets, text};
+use crate::table::{self, Table};
 use crate::tool::context::blocking;
 use crate::tool::{Access, Context, Kind, Output, Spec, Tool, ToolError};
 
 const MAX_LINES: usize = 2000;
-/// Room for the line that says how to go on.
-const NOTICE_TOKENS: usize = 60;
+/// Room for the lines that say what is left out, and how to go on.
+const NOTICE_TOKENS: usize = 80;
 /// Bytes that are read past a cut and never shown, since they may end in half a key.
 const KEY_MARGIN: usize = 1024;
+/// Lines that come with a table's summary. A question about the rest is one for `query`.
+const TABLE_LINES: usize = 30;
 
 pub(super) struct ReadFile;
 
@@ -38,7 +38,7 @@ impl Tool for ReadFile {
     type Args = Args;
 
     fn spec(&self) -> Spec {
-        let spec = Spec::new("read_file", "Show a file, with line numbers.").aliases(&[
+        let spec = Spec::new("read_file", "Show a file, with line numbers. Also reads compressed logs, notebooks, PDFs and spreadsheets.").aliases(&[
             "open_file",
             "view_file",
             "read",
@@ -56,96 +56,103 @@ impl Tool for ReadFile {
 
     async fn run(&self, args: Args, cx: &Context) -> Result<Output, ToolError> {
         let cx = cx.clone();
-        blocking(move || {
-            let file = BufReader::with_capacity(64 * 1024, cx.open_to_show(&args.path)?);
-            show(file, &args, &cx).map_err(|error| cx.unreadable(&args.path, &error))
-        })
-        .await?
+        blocking(move || show(&args, &cx)).await?
     }
 }
 
-fn show(mut file: BufReader<File>, args: &Args, cx: &Context) -> io::Result<Output> {
-    let start = file.fill_buf()?;
-    if start.contains(&0) || start.starts_with(b"\x89PNG") || start.starts_with(b"\xff\xd8\xff") {
-        if imagesize::image_type(start).is_err() {
-            return Err(io::Error::other(
-                "it is binary or UTF-16, not UTF-8 text; inspect it with bash",
-            ));
+fn show(args: &Args, cx: &Context) -> Result<Output, ToolError> {
+    let (path, resolved) = (&args.path, cx.resolved(&args.path)?);
+    let unreadable = |error: io::Error| cx.unreadable(path, &error);
+    let mut file = match Document::open(cx.open_to_show(path)?, resolved).map_err(unreadable)? {
+        Document::Text(text) => text,
+        Document::Picture(image) => {
+            let about = format!("{} is a picture ({})", path.display(), image.media_type);
+            return Ok(Output::text(about).with_image(image));
         }
-        file.rewind()?;
-        let image = Image::from_bytes(&fs::read_all(file.into_inner(), Image::MAX_BYTES as u64)?)
-            .map_err(io::Error::other)?;
-        return Ok(Output::text(format!(
-            "{} is a picture ({})",
-            args.path.display(),
-            image.media_type
-        ))
-        .with_image(image));
-    }
+    };
     let skip = match usize::try_from(args.offset) {
         Ok(skip) => skip,
         Err(_) => {
-            let total = skip_lines(&mut file, usize::MAX)?;
-            file.rewind()?;
+            // A fault near the end is met again below, after the lines that come before it.
+            let _ = file.skip_to(usize::MAX);
+            let total = file.position();
+            file = Document::text(cx.open(path)?, resolved).map_err(unreadable)?;
             total.saturating_sub(args.offset.unsigned_abs() as usize)
         }
     };
-    let skipped = skip_lines(&mut file, skip)?;
-    if file.fill_buf()?.is_empty() {
-        return Ok(Output::text(match skipped {
-            0 => "[the file is empty]".into(),
-            _ => format!("[nothing at offset {skip}: the file has {}]", count(skipped, "line")),
-        }));
-    }
-    let positive = |given: Option<usize>| given.filter(|given| *given > 0).unwrap_or(usize::MAX);
-    let tokens =
-        positive(args.max_tokens).min(cx.scope.output_tokens.saturating_sub(NOTICE_TOKENS));
-    page(&mut file, skip, positive(args.limit).min(MAX_LINES), tokens, cx.secrets())
-        .map(Output::text)
+    file.skip_to(skip).map_err(unreadable)?;
+    let mut output = match (file.is_at_end().map_err(unreadable)?, file.position()) {
+        (true, 0) => Output::text(file.note.take().unwrap_or_else(|| "[the file is empty]".into())),
+        (true, lines) => {
+            let lines = count(lines, "line");
+            Output::text(format!("[nothing at offset {skip}: the file has {lines}]"))
+        }
+        (false, _) => {
+            let positive =
+                |given: Option<usize>| given.filter(|given| *given > 0).unwrap_or(usize::MAX);
+            let is_first_read = args.offset == 0 && args.limit.is_none();
+            let summary = is_first_read.then(|| summary(path, cx)).flatten();
+            let limit = if summary.is_some() { TABLE_LINES } else { MAX_LINES };
+            let summary = summary.unwrap_or_default();
+            let room =
+                cx.scope.output_tokens.saturating_sub(NOTICE_TOKENS + text::tokens(&summary));
+            let tokens = positive(args.max_tokens).min(room);
+            let mut page = page(&mut file, positive(args.limit).min(limit), tokens, cx.secrets());
+            page.text.insert_str(0, &summary);
+            page
+        }
+    };
+    output.text.extend(file.note.map(|note| format!("\n{note}")));
+    Ok(output)
 }
 
-fn skip_lines(file: &mut impl BufRead, most: usize) -> io::Result<usize> {
-    let mut skipped = 0;
-    while skipped < most && file.skip_until(b'\n')? > 0 {
-        skipped += 1;
-    }
-    Ok(skipped)
+/// What a table holds, or why it cannot be read as one. `None` for any other file.
+fn summary(path: &Path, cx: &Context) -> Option<String> {
+    let file = table::is_named_as_table(path).then(|| cx.open(path).ok())??;
+    let table = Table::open(file.into(), &table::Options::default());
+    Some(match table.and_then(|table| table::summary(&table)) {
+        Ok(summary) => format!("[table: {summary}]\n"),
+        Err(error) => format!("[it cannot be read as a table: {error}]\n"),
+    })
 }
 
-fn page(
-    file: &mut BufReader<File>,
-    skip: usize,
-    limit: usize,
-    mut tokens: usize,
-    secrets: &Secrets,
-) -> io::Result<String> {
-    let mut lines = Vec::new();
-    let cause = loop {
-        let mut bytes = Vec::new();
+fn page(file: &mut Text, limit: usize, mut tokens: usize, secrets: &Secrets) -> Output {
+    let (mut lines, mut images, mut is_redrawn) = (Vec::new(), Vec::new(), false);
+    let cut = |cause: &str, offset| Some(format!("[cut at {cause}; go on with offset {offset}]"));
+    let ending = loop {
+        if let Ok(Some(notice)) = file.skip_fold() {
+            tokens = tokens.saturating_sub(text::tokens(&notice) + 1);
+            lines.push(notice);
+        }
+        let offset = file.position();
         // No token is longer than four bytes by our estimate, so a line that fits is read whole.
-        let most = 4 * tokens + KEY_MARGIN;
-        if file.by_ref().take(most as u64).read_until(b'\n', &mut bytes)? == 0 {
-            return Ok(lines.join("\n"));
+        let read = match file.next_line(4 * tokens + KEY_MARGIN) {
+            Ok(Some(read)) => read,
+            Ok(None) => break None,
+            Err(error) => break Some(format!("[the rest cannot be read: {error}]")),
+        };
+        if lines.len() >= limit {
+            break cut("the line limit", offset);
         }
-        if lines.len() == limit {
-            break "the line limit";
-        }
-        let number = skip + lines.len() + 1;
-        let content = ByteSlice::lines(bytes.as_slice()).next().unwrap_or_default();
-        let content = content.strip_prefix(BOM).filter(|_| number == 1).unwrap_or(content);
-        let line = format!("{number}: {}", content.to_str_lossy());
-        match tokens.checked_sub(text::tokens(&line) + 1) {
+        let mut line = format!("{}: {}", offset + 1, read.text);
+        match tokens.checked_sub(text::tokens(&line) + 1).filter(|_| !read.is_cut) {
             Some(left) => tokens = left,
             None if lines.is_empty() => {
                 let line = secrets.redact(line);
-                let margin = if bytes.len() == most { KEY_MARGIN } else { 0 };
+                let margin = if read.is_cut { KEY_MARGIN } else { 0 };
                 let safe = text::head(&line, line.len().saturating_sub(margin));
                 lines.push(format!("{}…", text::head_tokens(safe, tokens)));
-                break "the token limit, within a line (bash can show the rest)";
+                break cut("the token limit, within a line (bash can show the rest)", offset + 1);
             }
-            None => break "the token limit",
+            None => break cut("the token limit", offset),
         }
+        if let Some(notice) = file.take_picture(&mut images) {
+            tokens = tokens.saturating_sub(text::tokens(&notice));
+            line += &notice;
+        }
+        is_redrawn |= read.is_redrawn;
         lines.push(line);
     };
-    Ok(format!("{}\n[cut at {cause}; go on with offset {}]", lines.join("\n"), skip + lines.len()))
+    lines.extend(is_redrawn.then(|| REDRAWN_NOTE.to_owned()).into_iter().chain(ending));
+    Output { images, ..Output::text(lines.join("\n")) }
 }

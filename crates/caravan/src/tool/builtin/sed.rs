@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use tokio_util::sync::CancellationToken;
 
-use super::edit::{self, BOM, Edited};
+use super::edit::{self, BOM, Change, Edited};
 use crate::tool::context::abandonable;
 use crate::tool::{Access, Context, Kind, Output, Spec, Tool, ToolError};
 
@@ -48,12 +48,14 @@ impl Tool for Sed {
 }
 
 /// The file as it is, and as it would be.
-async fn prepare(args: &Args, cx: &Context) -> Result<(Vec<u8>, Edited), ToolError> {
+async fn prepare(args: &Args, cx: &Context) -> Result<(Vec<u8>, Change), ToolError> {
     let missing = || cx.unreadable(&args.path, &std::io::ErrorKind::NotFound.into());
     let file = cx.read(&args.path).await?.ok_or_else(missing)?;
-    let owned = args.clone();
-    let edited =
-        abandonable(move |cancel| apply(&file, &owned, cancel).map(|edited| (file, edited)));
+    let (owned, resolved) = (args.clone(), cx.resolved(&args.path)?.to_owned());
+    let edited = abandonable(move |cancel| {
+        Change::new(&file, &resolved, |text| apply(text, &owned, cancel))
+            .map(|change| (file, change))
+    });
     edited.await?.map_err(|problem| edit::unchanged(&args.path, &problem))
 }
 

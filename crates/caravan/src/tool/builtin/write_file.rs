@@ -1,6 +1,6 @@
 //! The `write_file` tool.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
 use schemars::JsonSchema;
@@ -8,6 +8,7 @@ use serde::Deserialize;
 
 use super::count;
 use super::edit::{self, BOM};
+use super::stored::Stored;
 use crate::message::Secrets;
 use crate::tool::context::blocking;
 use crate::tool::{Access, Context, Kind, Output, Spec, Tool, ToolError};
@@ -36,26 +37,57 @@ impl Tool for WriteFile {
     async fn preview(&self, args: &Args, cx: &Context) -> Option<String> {
         let old = cx.read(&args.path).await.ok()?.unwrap_or_default();
         let (path, content) = (cx.resolved(&args.path).ok()?.to_owned(), args.content.clone());
-        blocking(move || edit::diff(&path, &old, &in_the_style_of(&old, &content))).await.ok()
+        let secrets = cx.secrets().clone();
+        let diff = move || {
+            Some(edit::diff(&path, &old, &replacement(&old, &path, &content, &secrets).ok()?))
+        };
+        blocking(diff).await.ok()?
     }
 
     async fn run(&self, args: Args, cx: &Context) -> Result<Output, ToolError> {
         let Args { path, content } = args;
-        let (old, secrets) = (cx.read(&path).await?, cx.secrets().clone());
-        let verb = if old.is_some() { "Replaced" } else { "Created" };
-        let (old, lines) = (old.unwrap_or_default(), count(content.lines().count(), "line"));
+        let (old, resolved) = (cx.read(&path).await?, cx.resolved(&path)?.to_owned());
+        let lines = count(content.lines().count(), "line");
         let (checker, checked_path) = (cx.clone(), path.clone());
-        let checked = blocking(move || match loss(&old, &content, &secrets) {
-            _ if checker.has_changed_unseen(&checked_path) => {
-                Err("it has changed since you last saw it. Read it again with read_file".into())
+        let checked = blocking(move || {
+            if checker.has_changed_unseen(&checked_path) {
+                return Err(
+                    "it has changed since you last saw it. Read it again with read_file".into()
+                );
             }
-            None => Ok(in_the_style_of(&old, &content)),
-            Some(loss) => Err(loss),
+            let file = old.as_deref().unwrap_or_default();
+            replacement(file, &resolved, &content, checker.secrets()).map(|new| (old, new))
         });
         let refusal =
             |loss| ToolError(format!("nothing was written to {}: {loss}", path.display()));
-        cx.write(&path, checked.await?.map_err(refusal)?).await?;
+        let (old, new) = checked.await?.map_err(refusal)?;
+        let verb = match old {
+            Some(old) if old == new => {
+                let (name, advice) = (path.display(), edit::line_ending_advice(&old));
+                return Ok(Output::text(format!(
+                    "{name} is unchanged: it has that content{advice}."
+                )));
+            }
+            Some(_) => "Replaced",
+            None => "Created",
+        };
+        cx.write(&path, new).await?;
         Ok(Output::text(format!("{verb} {} ({lines}).", path.display())))
+    }
+}
+
+/// The bytes that put `content` in place of the file `old`, or why nothing may.
+fn replacement(
+    old: &[u8],
+    path: &Path,
+    content: &str,
+    secrets: &Secrets,
+) -> Result<Vec<u8>, String> {
+    let stored = Stored::whole(old, path, content)?;
+    let text = stored.text()?;
+    match loss(&text, content, secrets) {
+        Some(loss) => Err(loss),
+        None => stored.with_text(in_the_style_of(&text, content)),
     }
 }
 

@@ -10,7 +10,7 @@ use crate::tool::Output;
 
 const MAX_IMAGES: usize = 4;
 
-/// The text parts, a line each. A part of another kind is at least named.
+/// The text parts, a line each, and then the structured part. A part of another kind is at least named.
 pub(super) fn output(result: &CallToolResult) -> Output {
     let (mut lines, mut images) = (Vec::new(), Vec::new());
     for part in &result.content {
@@ -21,18 +21,39 @@ pub(super) fn output(result: &CallToolResult) -> Output {
             continue;
         }
         let about = ["/type", "/mimeType", "/uri", "/resource/uri"].into_iter().filter_map(field);
-        lines.push(format!("[{}]", about.collect::<Vec<_>>().join(" ")));
-        let bytes = field("/data").filter(|_| images.len() < MAX_IMAGES);
-        let bytes = bytes.and_then(|data| STANDARD.decode(data).ok());
-        images.extend(bytes.and_then(|bytes| Image::from_bytes(&bytes).ok()));
+        let mut about = about.collect::<Vec<_>>().join(" ");
+        if let Some(data) = field("/data").or(field("/resource/blob")) {
+            let image = STANDARD.decode(data).ok().and_then(|bytes| Image::from_bytes(&bytes).ok());
+            match image.filter(|_| images.len() < MAX_IMAGES) {
+                Some(image) => images.push(image),
+                None => about += ", not shown",
+            }
+        }
+        lines.push(format!("[{about}]"));
     }
+    let parts = || serde_json::to_value(&result.content).unwrap_or_default();
+    let data = result.structured_content.as_ref().filter(|data| !repeats(data, &lines, &parts()));
+    lines.extend(data.map(Value::to_string));
     if lines.is_empty() {
-        let data = result.structured_content.as_ref();
-        lines.push(data.map_or_else(|| "[no content]".into(), Value::to_string));
+        lines.push("[no content]".into());
     }
-    Output {
-        images,
-        status: CallStatus::failed_if(result.is_error == Some(true)),
-        ..Output::text(lines.join("\n"))
-    }
+    let status = CallStatus::failed_if(result.is_error == Some(true));
+    Output { images, status, ..Output::text(lines.join("\n")) }
+}
+
+/// Whether `data` says no more than the `parts` do, whose `texts` these are.
+fn repeats(data: &Value, texts: &[String], parts: &Value) -> bool {
+    let is_said_by = |value: &Value, text: &String| {
+        value == text || serde_json::from_str::<Value>(text).is_ok_and(|parsed| parsed == *value)
+    };
+    let is_said = |value: &Value| texts.iter().any(|text| is_said_by(value, text));
+    let is_listed = |items: &Vec<Value>| {
+        items.len() == texts.len() && items.iter().zip(texts).all(|(it, text)| is_said_by(it, text))
+    };
+    // The official SDKs wrap a plain result in an object of one field.
+    let only = data.as_object().filter(|fields| fields.len() == 1 && !texts.is_empty());
+    let wrapped = only.and_then(|fields| fields.get("result").or(fields.get("content")));
+    is_said(data)
+        || wrapped
+            .is_some_and(|it| is_said(it) || it == parts || it.as_array().is_some_and(is_listed))
 }

@@ -1,24 +1,26 @@
 //! The `grep` tool, on ripgrep's engine.
 
 mod scan;
+pub(super) mod unusual;
 
 use std::ffi::OsStr;
 use std::fs::FileType;
-use std::io;
 use std::path::{Path, PathBuf};
 
 use grep_regex::RegexMatcherBuilder;
-use grep_searcher::{BinaryDetection, SearcherBuilder};
+use grep_searcher::SearcherBuilder;
 use ignore::Match;
 use ignore::overrides::OverrideBuilder;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use tokio_util::sync::CancellationToken;
 
-use self::scan::{Found, Scan};
+use self::scan::{Fault, Found, Scan, Scanned};
+use self::unusual::MAX_FILES;
+use super::skipped;
 use crate::tool::context::abandonable;
 use crate::tool::{Access, Context, Kind, Output, Spec, Tool, ToolError};
-use crate::walk::{Choice, Walk};
+use crate::walk::{Choice, Reason, Skipped, Walk};
 
 const DEFAULT_HITS: usize = 50;
 const MAX_HITS: usize = 200;
@@ -82,68 +84,100 @@ impl Tool for Grep {
 
 fn search(args: &Args, cx: &Context, cancel: &CancellationToken) -> Result<Output, ToolError> {
     let root = cx.resolved(args.path())?;
-    // A file that is named is searched whole: a log gets NULs when a node crashes.
-    let binary = match root.is_dir() {
-        true => BinaryDetection::quit(0),
-        false => cx.open(args.path()).map(|_| BinaryDetection::none())?,
+    let is_named = !root.is_dir();
+    if is_named {
+        cx.open(args.path())?;
+    }
+    let matcher = |ignores_case| {
+        let mut builder = RegexMatcherBuilder::new();
+        builder.case_insensitive(ignores_case).multi_line(true).crlf(true);
+        builder.build(&args.pattern).map_err(super::bad_pattern).map_err(ToolError)
     };
-    let mut builder = RegexMatcherBuilder::new();
-    builder.case_insensitive(args.case_sensitive == Some(false)).multi_line(true).crlf(true);
-    let matcher = builder.build(&args.pattern).map_err(super::bad_pattern).map_err(ToolError)?;
     let searcher = SearcherBuilder::new()
         .line_terminator(grep_matcher::LineTerminator::crlf())
-        .binary_detection(binary)
         .heap_limit(Some(MAX_LINE))
         .before_context(args.context.min(MAX_CONTEXT))
         .after_context(args.context.min(MAX_CONTEXT))
         .build();
     let limit = args.limit.filter(|limit| *limit > 0).unwrap_or(DEFAULT_HITS).min(MAX_HITS);
-    let scan = Scan { matcher, secrets: cx.secrets(), files_only: args.files_only, limit };
+    let ignores_case = args.case_sensitive == Some(false);
+    let (secrets, files_only) = (cx.secrets(), args.files_only);
+    let scan = Scan { matcher: matcher(ignores_case)?, secrets, files_only, is_named, limit };
 
     let mut walk = files(root, args.glob.as_deref(), !args.include_ignored, cx)?;
+    let mut first = Vec::new();
     let paths = walk.by_ref().take_while(|_| !cancel.is_cancelled());
-    let (searched, found) = scan.run(searcher, paths);
-    let (mut lines, problem) = report(found, &scan, cx);
-    if lines.is_empty() {
-        let hint = if walk.has_ignored() {
-            " Ignored files, which logs often are, were skipped: set include_ignored to search them."
-        } else {
-            ""
-        };
-        lines.push(format!("No matches in {}.{hint}", super::count(searched, "file")));
+    let paths = paths.inspect(|path| first.extend((first.len() < MAX_FILES).then(|| path.clone())));
+    let Scanned { files, are_small, found } = scan.run(searcher.clone(), paths);
+    let mut report = Report::new(found, &scan, cx);
+    if report.lines.is_empty() {
+        let searched = files - report.binary.len() - report.faults.len();
+        report.lines.push(format!("No matches in {}.", super::count(searched, "file")));
+        if !ignores_case && are_small && files < MAX_FILES {
+            let scan = Scan { matcher: matcher(true)?, files_only: false, limit: 3, ..scan };
+            let found = scan.run(searcher, first.iter().cloned()).found;
+            let hits = Report::new(found, &scan, cx).lines;
+            if !hits.is_empty() {
+                report.lines.push("With case_sensitive false there are matches, such as:".into());
+                report.lines.extend(hits.into_iter().take(scan.limit));
+            }
+        }
+        if report.lines.len() == 1 {
+            report.lines.extend(unusual::lines(&first, cx));
+        }
+    } else if args.context > MAX_CONTEXT {
+        report.lines.push(format!("[context is limited to {MAX_CONTEXT} lines]"));
     }
-    lines.extend(problem);
-    Ok(Output::text(lines.join("\n")))
+    // After a cut, how far the walk has got is chance, and the cut says that there is more.
+    let mut skipped = if report.is_cut { Skipped::default() } else { walk.skipped };
+    report.binary.into_iter().for_each(|path| skipped.add(Reason::Binary, path));
+    report.lines.extend(skipped::notice(&skipped, cx));
+    if !report.faults.is_empty() {
+        let faults = skipped::listed(&report.faults, report.faults.len(), "; ");
+        let files = super::count(report.faults.len(), "file");
+        report.lines.push(format!("[{files} could not be searched to the end: {faults}]"));
+    }
+    Ok(Output::text(report.lines.join("\n")))
 }
 
-/// The lines to show, and a notice of the first file that could not be searched.
-fn report(found: Vec<Found>, scan: &Scan, cx: &Context) -> (Vec<String>, Option<String>) {
-    let (mut shown, mut problem, mut hits) = (Vec::new(), None, 0);
-    for Found { path, lines, error } in found {
-        let name = cx.bench.policy.workspace().relative(&path).display().to_string();
-        if let Some(error) = error.filter(|_| problem.is_none()) {
-            // The searcher's own error is that it reached its heap limit.
-            let cause = match error.kind() {
-                io::ErrorKind::Other => "a line is over the limit of 64 MB".to_owned(),
-                _ => error.to_string(),
-            };
-            problem = Some(format!("[some files could not be searched, such as {name}: {cause}]"));
-        }
-        for line in lines {
-            hits += usize::from(line.is_hit);
-            if hits > scan.limit {
-                let advice = "narrow the pattern, or count with bash";
-                shown.push(format!("[only the first {} hits are shown; {advice}]", scan.limit));
-                return (shown, problem);
+/// What a scan found, up to its limit.
+#[derive(Default)]
+struct Report {
+    lines: Vec<String>,
+    is_cut: bool,
+    binary: Vec<PathBuf>,
+    /// Each with its file's name.
+    faults: Vec<String>,
+}
+
+impl Report {
+    fn new(found: Vec<Found>, scan: &Scan, cx: &Context) -> Self {
+        let (mut report, mut hits) = (Self::default(), 0);
+        for Found { path, lines, fault } in found {
+            let name = skipped::name(&path, cx);
+            match fault {
+                Some(Fault::Binary) => report.binary.push(path),
+                Some(Fault::Partial(cause)) => report.faults.push(format!("{name} ({cause})")),
+                None => {}
             }
-            let mark = if line.is_hit { ':' } else { '-' };
-            shown.push(match scan.files_only {
-                true => name.clone(),
-                false => format!("{name}{mark}{}{mark} {}", line.number, line.text),
-            });
+            for line in lines {
+                hits += usize::from(line.is_hit);
+                if hits > scan.limit {
+                    let advice = "narrow the pattern, or count with bash";
+                    report
+                        .lines
+                        .push(format!("[only the first {} hits are shown; {advice}]", scan.limit));
+                    return Self { is_cut: true, ..report };
+                }
+                let mark = if line.is_hit { ':' } else { '-' };
+                report.lines.push(match scan.files_only {
+                    true => name.clone(),
+                    false => format!("{name}{mark}{}{mark} {}", line.number, line.text),
+                });
+            }
         }
+        report
     }
-    (shown, problem)
 }
 
 /// The regular files under `root`, in order, without secrets and without following links.
@@ -161,12 +195,14 @@ pub(super) fn files(
     let policy = &cx.bench.policy;
     let may_hide = policy.workspace().may_hold_secret(root);
     Ok(Walk::new(root, heeds_ignore_files, move |path: &Path, name: &OsStr, kind: FileType| {
-        let is_searchable = (kind.is_file() || kind.is_dir()) && name != ".git";
         match only.matched(path, kind.is_dir()) {
-            _ if !is_searchable || (may_hide && policy.hides(path)) => Choice::Leave,
-            Match::Ignore(_) => Choice::Leave,
+            Match::Ignore(_) if !kind.is_symlink() || !path.is_dir() => Choice::Leave,
+            _ if may_hide && policy.hides(path) => Choice::Skip(Reason::Secret),
+            _ if name == ".git" => Choice::Skip(Reason::Git),
+            _ if kind.is_symlink() => Choice::Skip(Reason::Link),
+            _ if !kind.is_file() && !kind.is_dir() => Choice::Skip(Reason::Special),
             Match::Whitelist(_) => Choice::Take,
-            Match::None => Choice::TakeUnlessIgnored,
+            _ => Choice::TakeUnlessIgnored,
         }
     }))
 }

@@ -1,7 +1,8 @@
 //! Searches files on several threads, with the result that one thread would give.
 
-use std::io;
-use std::path::PathBuf;
+use std::fs::File;
+use std::io::{self, Read, Seek};
+use std::path::{Path, PathBuf};
 use std::thread;
 
 use bstr::ByteSlice;
@@ -10,6 +11,7 @@ use grep_regex::RegexMatcher;
 use grep_searcher::{Searcher, Sink, SinkContext, SinkMatch};
 use parking_lot::Mutex;
 
+use crate::document::{Document, Form, START_BYTES, is_redrawn, mark_nuls, read_start};
 use crate::fs::Opener;
 use crate::message::Secrets;
 
@@ -25,6 +27,8 @@ pub(super) struct Scan<'a> {
     pub(super) matcher: RegexMatcher,
     pub(super) secrets: &'a Secrets,
     pub(super) files_only: bool,
+    /// Whether the one file was named, and so is searched even if it is binary.
+    pub(super) is_named: bool,
     /// The scan ends once it has more hits than this.
     pub(super) limit: usize,
 }
@@ -33,7 +37,22 @@ pub(super) struct Scan<'a> {
 pub(super) struct Found {
     pub(super) path: PathBuf,
     pub(super) lines: Vec<Line>,
-    pub(super) error: Option<io::Error>,
+    pub(super) fault: Option<Fault>,
+}
+
+pub(super) enum Fault {
+    Binary,
+    /// With the cause.
+    Partial(String),
+}
+
+pub(super) struct Scanned {
+    /// How many files it went through.
+    pub(super) files: usize,
+    /// Whether all were short plain text, which costs little to search again.
+    pub(super) are_small: bool,
+    /// In the order of the files.
+    pub(super) found: Vec<Found>,
 }
 
 pub(super) struct Line {
@@ -48,6 +67,7 @@ struct Progress<I> {
     paths: I,
     taken: usize,
     hits: usize,
+    are_small: bool,
     found: Vec<(usize, Found)>,
 }
 
@@ -62,14 +82,18 @@ impl<I: Iterator<Item = PathBuf>> Progress<I> {
 }
 
 impl Scan<'_> {
-    /// How many of `paths` were searched, and what was found, in their order.
     pub(super) fn run(
         &self,
         searcher: Searcher,
         paths: impl Iterator<Item = PathBuf> + Send,
-    ) -> (usize, Vec<Found>) {
-        let progress =
-            Mutex::new(Progress { paths: paths.fuse(), taken: 0, hits: 0, found: Vec::new() });
+    ) -> Scanned {
+        let progress = Mutex::new(Progress {
+            paths: paths.fuse(),
+            taken: 0,
+            hits: 0,
+            are_small: true,
+            found: Vec::new(),
+        });
         let threads = thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS);
         thread::scope(|scope| {
             for _ in 1..threads {
@@ -80,9 +104,13 @@ impl Scan<'_> {
             }
             self.work(searcher, &progress);
         });
-        let Progress { taken, mut found, .. } = progress.into_inner();
+        let Progress { taken, are_small, mut found, .. } = progress.into_inner();
         found.sort_by_key(|(place, _)| *place);
-        (taken, found.into_iter().map(|(_, found)| found).collect())
+        Scanned {
+            files: taken,
+            are_small,
+            found: found.into_iter().map(|(_, found)| found).collect(),
+        }
     }
 
     fn work(
@@ -91,18 +119,27 @@ impl Scan<'_> {
         progress: &Mutex<Progress<impl Iterator<Item = PathBuf>>>,
     ) {
         let next_batch = || progress.lock().next_batch(self.limit);
-        let mut opener = Opener::default();
+        let (mut opener, mut start) = (Opener::default(), Vec::new());
         while let Some((place, batch)) = next_batch() {
-            let (mut found, mut hits) = (Vec::new(), 0);
+            let (mut found, mut hits, mut are_small) = (Vec::new(), 0, true);
             for path in batch {
                 let mut sink = Hits { scan: self, lines: Vec::new(), count: 0 };
-                let file = opener.open(path.clone());
-                let error = file
-                    .and_then(|file| searcher.search_file(&self.matcher, &file, &mut sink))
-                    .err();
+                let searched = opener.open(path.clone()).and_then(|file| {
+                    read_start(&file, &mut start)?;
+                    let form = Form::of(&start, &path);
+                    are_small &= start.len() < START_BYTES
+                        && !matches!(form, Form::Compressed(_) | Form::Pdf | Form::Spreadsheet);
+                    self.search(
+                        &mut searcher,
+                        Opened { file, path: &path, start: &start, form },
+                        &mut sink,
+                    )
+                });
+                let fault =
+                    searched.unwrap_or_else(|error| Some(Fault::Partial(error.to_string())));
                 hits += sink.count;
-                if sink.count > 0 || error.is_some() {
-                    found.push((place, Found { path, lines: sink.lines, error }));
+                if sink.count > 0 || fault.is_some() {
+                    found.push((place, Found { path, lines: sink.lines, fault }));
                 }
                 if hits > self.limit {
                     break;
@@ -110,13 +147,48 @@ impl Scan<'_> {
             }
             let mut progress = progress.lock();
             progress.hits += hits;
+            progress.are_small &= are_small;
             progress.found.extend(found);
         }
     }
 
-    /// Of a long line, the part around the match.
+    fn search(
+        &self,
+        searcher: &mut Searcher,
+        Opened { mut file, path, start, form }: Opened<'_>,
+        sink: &mut Hits<'_>,
+    ) -> io::Result<Option<Fault>> {
+        let (matcher, mut gap) = (&self.matcher, None);
+        let searched = match form {
+            Form::Binary(_) | Form::Picture if !self.is_named => return Ok(Some(Fault::Binary)),
+            Form::Plain if start.len() < START_BYTES => searcher.search_slice(matcher, start, sink),
+            Form::Plain | Form::Binary(_) | Form::Picture => {
+                searcher.search_reader(matcher, start.chain(file), sink)
+            }
+            _ => {
+                file.rewind()?;
+                let mut text = Document::text(file, path)?;
+                gap = text.gap.take();
+                searcher.search_reader(matcher, text.into_reader(), sink)
+            }
+        };
+        match searched {
+            // The searcher's own error is that it reached its heap limit.
+            Err(error) if error.kind() == io::ErrorKind::Other => {
+                Ok(Some(Fault::Partial("a line is over the limit of 64 MB".into())))
+            }
+            searched => searched.map(|()| gap.map(Fault::Partial)),
+        }
+    }
+
+    /// Of a long or redrawn line, the part around the match.
     fn excerpt(&self, line: &[u8]) -> String {
-        let line = self.secrets.redact(line.trim_ascii_end().to_str_lossy().into_owned());
+        let line = line.trim_ascii_end();
+        let drawings = || line.rsplit_str("\r");
+        let matching = || drawings().find(|drawing| self.matcher.is_match(drawing) == Ok(true));
+        let drawing = is_redrawn(line).then(|| matching().or(drawings().next()));
+        let line = drawing.flatten().unwrap_or(line);
+        let line = self.secrets.redact(mark_nuls(line).to_str_lossy().into_owned());
         let found = self.matcher.find(line.as_bytes()).ok().flatten();
         let at = found.filter(|_| line.len() > LINE_BYTES).map_or(0, |found| found.start());
         let start = line.floor_char_boundary(at.saturating_sub(LINE_BYTES / 3));
@@ -124,6 +196,14 @@ impl Scan<'_> {
         let [before, after] = [start > 0, end < line.len()].map(|cut| if cut { "…" } else { "" });
         format!("{before}{}{after}", &line[start..end])
     }
+}
+
+/// A file of which `start` has been read.
+struct Opened<'a> {
+    file: File,
+    path: &'a Path,
+    start: &'a [u8],
+    form: Form,
 }
 
 /// Those of one file.
