@@ -45,7 +45,6 @@ pub mod policy;
 pub mod sandbox;
 pub mod session;
 #[doc(hidden)]
-#[allow(dead_code, unused_imports, reason = "the tools that use it come next")]
 pub mod table;
 pub mod tool;
 pub mod undo;

@@ -268,7 +268,7 @@ fn fresh_id() -> String {
 /// It chooses the editor's icon, and nothing else.
 fn kind(tool: &str) -> &'static str {
     match tool {
-        "read_file" | "ls" => "read",
+        "read_file" | "ls" | "sql" => "read",
         "write_file" | "patch" => "edit",
         "grep" | "web_search" => "search",
         "bash" | "job" => "execute",

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::support::steps::{holds, lacks};
+use crate::support::steps::{Scene, holds, lacks};
 use crate::support::{Home, Ran, Received, Response, Server, say};
 
 fn call(name: &str, arguments: Value) -> Response {
@@ -35,6 +35,13 @@ fn run<const N: usize>(
 
 fn latest(request: &Received) -> String {
     request.messages().last().unwrap()["content"].as_str().unwrap().to_owned()
+}
+
+/// The queries that the decoder allows, where it lists them.
+fn queries(request: &Received) -> Vec<String> {
+    let lists =
+        forms(request, "sql").into_iter().map(|form| form["properties"]["query"]["enum"].clone());
+    lists.flat_map(|list| serde_json::from_value::<Vec<String>>(list).unwrap_or_default()).collect()
 }
 
 /// The schemas of the arguments that the decoder allows for `tool`.
@@ -236,9 +243,10 @@ fn the_words_of_a_task_rule_out_tools_until_a_call_fails() {
     ] {
         assert_eq!(offered(task, tool).map(|forms| forms.len()), [0, 1], "{task}");
     }
-    let [before, _] = offered("What is the mean in a.log?", "query");
-    let wants: Vec<_> = before.iter().map(|form| &form["properties"]["want"]["enum"]).collect();
-    assert_eq!(wants, [&json!(["average", "max", "min"])]);
+    let [before, _] = offered("What is the mean in a.log?", "sql");
+    let queries = before[0]["properties"]["query"]["enum"].to_string();
+    holds(&queries, "SELECT avg(last_number) FROM 'a.log'");
+    lacks(&queries, "count(");
     assert_eq!(offered("Replace the contents of b.txt", "write_file")[0].len(), 1);
     let [before, _] = offered("I need a file called DONE", "write_file");
     assert_eq!(before[0]["properties"]["path"]["enum"], json!(["DONE"]));
@@ -248,9 +256,10 @@ fn the_words_of_a_task_rule_out_tools_until_a_call_fails() {
 fn a_question_gets_no_tool_that_writes_even_after_a_failure() {
     let replies = [bash("false"), finish("done")];
     let (_, requests) = run("files,forms,moves", "What is in a.txt?", &[("a.txt", "a")], replies);
-    for tool in ["patch", "write_file", "append", "save", "rename", "move", "copy", "delete"] {
+    for tool in ["patch", "write_file", "append", "rename", "move", "copy", "delete"] {
         assert_eq!(requests.each_ref().map(|it| forms(it, tool).len()), [0, 0], "{tool}");
     }
+    assert!(forms(&requests[1], "sql").iter().all(|form| form["properties"]["to"].is_null()));
 }
 
 #[test]
@@ -267,7 +276,8 @@ fn a_short_word_is_a_filter_if_it_fills_a_cell() {
     let files = [("a.csv", "pet,note,kg\ncat,the best,4\ndog,old,9\n")];
     let (_, [request]) =
         run("files,forms,moves", "What do the cat rows in a.csv add up to?", &files, [finish("4")]);
-    assert_eq!(forms(&request, "query")[0]["properties"]["containing"]["enum"], json!(["", "cat"]));
+    assert!(queries(&request).contains(&"SELECT sum(kg) FROM 'a.csv' WHERE pet = 'cat'".into()));
+    lacks(&queries(&request).concat(), "'the'");
 }
 
 #[test]
@@ -316,7 +326,11 @@ fn a_task_about_files_or_a_whole_folder_is_offered_the_folder() {
     };
     lacks(&offered("Move the art folder to old", "move", "files"), "art/*.svg");
     holds(&offered("Move the drawings in the art folder to old", "move", "files"), "art/*.svg");
-    assert_eq!(offered("Which file is newest?", "query", "path"), r#"["art/","."]"#);
+    let (_, [request]) =
+        run("files,forms,moves", "Which file is newest?", &files, [finish("done")]);
+    let pattern = forms(&request, "sql")[0]["properties"]["query"]["pattern"].to_string();
+    holds(&pattern, "'(art(/");
+    lacks(&pattern, "txt");
 }
 
 #[test]
@@ -353,9 +367,10 @@ fn values_are_compared_without_a_filter_that_the_task_lacks() {
     let files = [("a.txt", "tea\nmilk\ntea\n")];
     let (_, [request]) =
         run("files,forms,moves", "How many kinds in a.txt?", &files, [finish("done")]);
-    let filters =
-        forms(&request, "query").into_iter().map(|form| form["properties"]["containing"].clone());
-    assert_eq!(filters.collect::<Vec<_>>(), [json!({"enum": ["tea"]}), Value::Null]);
+    let mut filtered = queries(&request);
+    assert!(filtered.contains(&"SELECT count(DISTINCT line) FROM 'a.txt'".into()));
+    filtered.retain(|query| query.contains("WHERE"));
+    assert_eq!(filtered, ["SELECT count(*) FROM 'a.txt' WHERE has(line, 'tea')"]);
 }
 
 #[test]
@@ -364,32 +379,6 @@ fn a_function_is_quoted_whole_or_not_from_its_first_line() {
     let (_, [request]) = run("files,moves", "Fix a.py", &files, [finish("done")]);
     let old = &forms(&request, "patch")[0]["properties"]["old"]["anyOf"];
     assert_eq!(old[0]["enum"], json!(["def f():\n    x = 1\n\n    return x"]));
-}
-
-#[test]
-fn save_writes_rows_under_their_header_or_one_column_and_replaces_nothing() {
-    let save = |to: &str, mut arguments: Value| {
-        (arguments["path"], arguments["to"]) = (json!("a.csv"), json!(to));
-        call("save", arguments)
-    };
-    let server = Server::script([
-        save("names.txt", json!({"column": "name"})),
-        save("heavy.csv", json!({"column": "kg", "above": 5})),
-        save("roe.tsv", json!({"containing": "roe"})),
-        save("none.csv", json!({"containing": "zed"})),
-        save("a.csv", json!({"column": "kg"})),
-        finish("done"),
-    ]);
-    let table = "\u{feff}Name,Kg\r\n\"Roe, J\",1\r\n\r\nAl,7\r\n";
-    let home = Home::new(&server)
-        .config("model_class = 'small'\ntool_call_mode = 'text'")
-        .file("a.csv", table);
-    home.caravan(&["run", "Tidy."]).success();
-    assert_eq!(
-        ["names.txt", "heavy.csv", "roe.tsv", "a.csv"].map(|path| home.read(path)),
-        ["Roe, J\nAl\n", "Name,Kg\nAl,7\n", "Name\tKg\nRoe, J\t1\n", table]
-    );
-    holds(&latest(&server.requests()[4]), "there are no rows with zed");
 }
 
 #[test]
@@ -465,13 +454,20 @@ fn a_folder_is_searched_within_its_files_but_not_its_secrets() {
         ("../outside/b.bin", "lost\0"),
         ("../outside/key.txt", "lost hunter2"),
     ];
-    let query =
-        |want| call("query", json!({"path": "../outside", "want": want, "containing": "lost"}));
+    let query = |what| {
+        call(
+            "sql",
+            json!({"query": format!("SELECT {what} FROM '../outside/*' WHERE has(line, 'lost')")}),
+        )
+    };
     let grep = call("grep", json!({"pattern": "lost 1", "path": "../outside"}));
-    let replies = [query("count"), query("last"), grep, finish("done")];
+    let replies = [query("count(*)"), query("*"), grep, finish("done")];
     let (_, [_, counted, last, found]) = run("forms,mend", "Look.", &files, replies);
-    holds(&latest(&counted), "2 lines with lost in 1 file");
-    holds(&latest(&last), "a.txt: lost 2");
+    holds(&latest(&counted), "count(*) = 2\n[searched 2 lines in 1 file]");
+    holds(&latest(&last), "a.txt,lost 2");
+    holds(&latest(&last), "b.bin (line 1 holds a NUL");
+    lacks(&latest(&last), "hunter2");
+    holds(&latest(&last), "[not searched: 1 secret");
     holds(&latest(&found), "Lost 1");
 }
 
@@ -490,43 +486,29 @@ fn a_part_of_the_task_that_is_left_is_named_and_so_is_a_file_that_was_lost() {
 }
 
 #[test]
-fn query_reads_tables_as_people_save_them_and_logs_by_whole_words() {
-    let files = [
-        (
-            "a.csv",
-            "\u{feff}Name,Kg\r\n\"Roe, J\",0.1\r\n\r\n\"two\nlines\",0.2\r\nAl,n/a\r\nAl,7\r\n",
-        ),
-        ("b.CSV", "name;kg\nBo;3\nCy;4\n"),
-        ("c.log", "GET 404 12ms\nGET 200 4040ms\nERROR 404 7ms\nno error\n"),
-    ];
-    for (path, want, more, expected) in [
-        ("a.csv", "count", json!({}), "4 rows"),
-        ("a.csv", "sum", json!({"column": "kg", "below": 1}), "sum kg = 0.3"),
-        (
-            "a.csv",
-            "max",
-            json!({"column": "Kg"}),
-            "max Kg = 7, in: Name: Al, Kg: 7\n[1 rows have no number]",
-        ),
-        ("a.csv", "most_common", json!({"column": "name"}), "Al: 2 times"),
-        ("a.csv", "count_distinct", json!({"column": "1"}), "3 distinct 1 values"),
-        ("b.CSV", "average", json!({"column": "kg"}), "average kg = 3.5"),
-        ("b.CSV", "sum", json!({"column": "age"}), "it has no column age, only name, kg"),
-        ("b.CSV", "min", json!({"column": "name"}), "the rows have no number in column name"),
-        ("c.log", "count", json!({"containing": "404"}), "2 lines with 404"),
-        ("c.log", "count", json!({"containing": "ERROR"}), "1 lines with ERROR"),
-        ("c.log", "last", json!({"containing": "error"}), "no error"),
-        ("c.log", "first", json!({"above": 100}), "GET 200 4040ms"),
-        (".", "count", json!({"containing": "*.csv"}), "2 lines with .csv"),
-        (".", "min", json!({}), "in: b.CSV 18 bytes"),
-        ("c.log", "min", json!({}), "min = 7, in: ERROR 404 7ms"),
-        ("c.log", "find", json!({"containing": "PUT"}), "there are no lines with PUT"),
-    ] {
-        let mut arguments = more;
-        (arguments["path"], arguments["want"]) = (json!(path), json!(want));
-        let (_, [_, last]) =
-            run("forms", "Look.", &files, [call("query", arguments), finish("done")]);
-        holds(&latest(&last), expected);
+fn every_query_on_offer_runs() {
+    let files =
+        [("a.csv", "by;Net kg\nwest;3,5\neast wing;4\n"), ("c.log", "GET 7ms\nPUT 9ms\nGET 2ms\n")];
+    for task in
+        ["Save the west and wing rows of a.csv over 3 by net as out.csv", "Note the PUT in c.log"]
+    {
+        let (_, [request]) = run(
+            "files,forms,moves",
+            task,
+            &files[..1 + usize::from(task.contains("PUT"))],
+            [finish("done")],
+        );
+        let queries = queries(&request);
+        assert!(queries.len() > 10, "{queries:?}");
+        let scene =
+            Scene::new(|home| files.iter().fold(home, |home, (path, text)| home.file(path, text)));
+        let calls =
+            queries.iter().map(|query| crate::support::call("sql", json!({"query": query})));
+        for calls in calls.collect::<Vec<_>>().chunks(50) {
+            let ran = scene.attempt(&["--events"], calls.to_vec()).success();
+            lacks(&ran.stdout, r#""failed":true"#);
+            holds(&ran.stdout, r#""failed":false"#);
+        }
     }
 }
 
@@ -535,10 +517,9 @@ fn the_forms_offer_what_the_files_hold() {
     let files = [("a.csv", "site,kg\nwest,3\neast,4\n"), ("b.png", "")];
     let (_, [request]) =
         run("files,forms,moves", "Kg in the West, by a.csv?", &files, [finish("done")]);
-    let query = &forms(&request, "query")[1]["properties"];
-    assert_eq!(query["column"]["enum"], json!(["site", "kg"]));
-    assert_eq!(forms(&request, "query")[2]["properties"]["column"]["enum"], json!(["kg"]));
-    assert_eq!(query["containing"]["enum"], json!(["", "west"]));
+    let queries = queries(&request);
+    assert!(queries.contains(&"SELECT sum(kg) FROM 'a.csv' WHERE site = 'west'".into()));
+    lacks(&queries.concat(), "sum(site)");
     let names = &forms(&request, "move")[0]["properties"]["files"]["enum"];
     assert_eq!(*names, json!(["*.csv", "*.png", "a.csv", "b.png"]));
 }

@@ -34,6 +34,7 @@ mod sessions;
 mod setup;
 mod shell;
 mod subagents;
+mod tables;
 mod text_calls;
 mod tools;
 mod undo;

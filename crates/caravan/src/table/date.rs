@@ -23,14 +23,16 @@ pub(crate) const FORMATS: [&str; 15] = [
     "%b %d, %Y",
     "%B %d, %Y",
 ];
+const DAY_BYTES: usize = "2024-01-31".len();
 const TIMES: [&str; 4] = ["%H:%M", "%H:%M:%S%.f", "%I:%M %p", "%I:%M:%S %p"];
 
-/// Whether it starts as `2024-01-31` does.
+/// Whether it is written as `2024-01-31` is, perhaps with a time.
 pub(crate) fn is_iso(cell: &str) -> bool {
     matches!(
         cell.as_bytes(),
         [b'0'..=b'2', _, _, b'0'..=b'9', b'-', b'0' | b'1', _, b'-', b'0'..=b'3', b'0'..=b'9', rest @ ..]
             if matches!(rest, [] | [b' ' | b'T', b'0'..=b'2', ..])
+                && rest.iter().all(|byte| byte.is_ascii_digit() || b" T:.+-Z".contains(byte))
     )
 }
 
@@ -54,11 +56,17 @@ pub(crate) fn to_iso(cell: &str, format: &str) -> Option<String> {
     }
 }
 
-/// Text that sorts as the dates do. `format` is `None` for dates that are written year first.
+/// Text that sorts as the dates of one time zone do. `format` is `None` for dates that are written year first.
 pub(crate) fn sort_key<'a>(cell: &'a str, format: Option<&str>) -> Cow<'a, str> {
-    match format.and_then(|format| to_iso(cell, format)) {
-        Some(iso) => iso.into(),
-        None if is_iso(cell) && cell.contains('T') => cell.replacen('T', " ", 1).into(),
-        None => cell.into(),
-    }
+    let mut key = match format.and_then(|format| to_iso(cell, format)) {
+        Some(iso) => iso,
+        None if is_iso(cell) && cell.len() > DAY_BYTES => {
+            cell[..cell.len() - zone(cell).len()].replacen('T', " ", 1)
+        }
+        None => return cell.into(),
+    };
+    // `09:30` is `09:30:00.000`, and a day is its midnight.
+    let time = key.get(DAY_BYTES..).unwrap_or_default().trim_end_matches(['0', ':', '.', ' ']);
+    key.truncate(DAY_BYTES + time.len());
+    key.into()
 }

@@ -1,9 +1,12 @@
 //! Reads JSON objects as rows: one on each line, spread over lines, or in an array.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 use std::io::{self, BufRead, Read};
+use std::sync::LazyLock;
 
 use indexmap::IndexMap;
+use regex::Regex;
 use serde_json::value::RawValue;
 
 use super::content::{Content, Text, too_long, utf8};
@@ -87,6 +90,17 @@ impl Objects {
     }
 }
 
+/// Python writes `NaN` and `Infinity`, which JSON does not have.
+fn with_constants_quoted(object: &str) -> Cow<'_, str> {
+    static STRING_OR_CONSTANT: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r#""((?:[^"\\]|\\.)*)"|(NaN|-?Infinity)"#).expect("it is ours, and tested")
+    });
+    match object.contains("NaN") || object.contains("Infinity") {
+        true => STRING_OR_CONSTANT.replace_all(object, "\"$1$2\""),
+        false => object.into(),
+    }
+}
+
 impl Records for Objects {
     fn read(&mut self, row: &mut Row) -> io::Result<bool> {
         row.clear();
@@ -95,6 +109,7 @@ impl Records for Objects {
         }
         let line = self.text.line + 1;
         let object = utf8(self.object_bytes(line)?, line)?;
+        let object = with_constants_quoted(&object);
         let not_json = |error| invalid_at(line, format!("this is not JSON: {error} of the object"));
         // A raw value keeps a number's digits.
         let fields: IndexMap<String, &RawValue> =

@@ -82,7 +82,7 @@ impl Layout {
     ) -> io::Result<Self> {
         let mut layout = Head::read(content, Some(b','))?.layout(header)?;
         layout.names.resize(width.max(layout.names.len()), String::new());
-        Ok(Self { is_sheet: true, mark: Some(Mark::Point), ..layout })
+        Ok(Self { is_sheet: true, ..layout })
     }
 }
 

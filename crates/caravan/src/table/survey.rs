@@ -48,16 +48,15 @@ pub(crate) struct Column {
     pub(crate) missing_as: String,
     /// Why it is of its kind, or what was assumed, where that is not plain to see.
     pub(crate) remark: Option<String>,
-    /// The first values of a column of text, by their lower case.
+    /// The first values of a column of text, by their [`comparable`] form.
     pub(crate) values: HashMap<String, String>,
 }
 
 pub(crate) struct Survey {
+    /// Without a last row that only sums up the others.
     pub(crate) rows: usize,
     /// `None` for those that were not asked for.
     pub(crate) columns: Vec<Option<Column>>,
-    /// The line of a last row that only sums up the others, and is not counted.
-    pub(crate) total_line: Option<usize>,
     pub(crate) notes: Vec<String>,
     /// Whether it reached the end.
     pub(super) is_whole: bool,
@@ -94,11 +93,10 @@ impl Survey {
             }
         }
         let is_whole = rows.bytes() < max_bytes;
-        let (mut notes, mut total_line) = ([table.notes(), &rows.notes()].concat(), None);
+        let mut notes = [table.notes(), &rows.notes()].concat();
         match held {
             Some(row) if is_whole && total::sums_up(table, &row, checkpoint)? => {
                 notes.push(format!("line {}: left out, as the Total of the rows above", row.line));
-                total_line = Some(row.line);
             }
             Some(row) => {
                 labelled.add(row.line);
@@ -111,7 +109,7 @@ impl Survey {
         for (at, tally) in tallies {
             columns[at] = Some(tally.column(table));
         }
-        Ok(Self { rows: count, columns, total_line, notes, is_whole })
+        Ok(Self { rows: count, columns, notes, is_whole })
     }
 }
 
@@ -233,7 +231,7 @@ impl Tally {
         let key = match is_number {
             true if !cell.contains('.') || cell.contains(['e', 'E']) => return,
             true => cell.trim_end_matches('0').to_owned(),
-            false => cell.to_lowercase(),
+            false => comparable(cell),
         };
         let first = self.values.entry(key).or_insert_with(|| cell.to_owned());
         if first != cell && self.twins.is_none() {
@@ -290,7 +288,12 @@ impl Tally {
             };
         }
         let twins = self.twins.as_ref().map(|(one, other)| {
-            format!("{} and {} count as different values", quoted(one), quoted(other))
+            let cause = if one.to_lowercase() == other.to_lowercase() { "case" } else { "spaces" };
+            format!(
+                "{} and {} differ in {cause}, and count as two values",
+                quoted(one),
+                quoted(other)
+            )
         });
         let marker =
             self.marker.as_ref().map(|it| format!("{} is text here, not missing", quoted(it)));
@@ -306,21 +309,31 @@ impl Tally {
             (Some(_), ..) => Mark::Comma,
             (_, Some(_), _) | (.., None) => Mark::Point,
             // Such as `1,250` or `1.250`, which either mark can read.
-            (.., Some(sample)) => match table.layout.mark {
-                Some(mark) => mark,
-                None if sample.cell.contains('.') && table.delimiter() != Some(';') => Mark::Point,
-                None => {
-                    let remedy = match sample.cell.contains(',') {
-                        true => "number(replace({}, ',', '')) or number(replace({}, ',', '.'))",
-                        false => "number(replace({}, '.', '')) or number({})",
-                    };
-                    let why = format!("{sample} may have thousands or decimals");
-                    return (Kind::Doubtful { remedy: remedy.into() }, Some(why));
+            (.., Some(sample)) => {
+                match (table.layout.mark, sample.cell.contains('.'), table.delimiter()) {
+                    (Some(Mark::Point), ..) => Mark::Point,
+                    // Elsewhere the commas of another column may as well be those of lists.
+                    (Some(Mark::Comma), false, _) | (Some(Mark::Comma), true, Some(';')) => {
+                        Mark::Comma
+                    }
+                    (None, true, delimiter) if delimiter != Some(';') => Mark::Point,
+                    _ => {
+                        let remedy = match sample.cell.contains(',') {
+                            true => "number(replace({}, ',', '')) or number(replace({}, ',', '.'))",
+                            false => "number(replace({}, '.', '')) or number({})",
+                        };
+                        let why = format!("{sample} may have thousands or decimals");
+                        return (Kind::Doubtful { remedy: remedy.into() }, Some(why));
+                    }
                 }
-            },
+            }
         };
         let reading = if mark == Mark::Point { point } else { comma };
         if let Some(sample) = &reading.respelled {
+            // On a line of a log, `1 250` is two numbers.
+            if sample.cell.trim().contains(' ') && table.layout.first_line.is_none() {
+                return (Kind::Text, None);
+            }
             let plain = mark.plain(&sample.cell).map(|(plain, _)| plain).unwrap_or_default();
             let kind = Kind::Number { mark, is_whole: !reading.has_fraction, is_usual: false };
             return (kind, Some(format!("{} is read as {plain}", quoted(&sample.cell))));
@@ -337,6 +350,11 @@ impl Tally {
             }
         }
     }
+}
+
+/// Without the letter case and the kinds of space that a reader would not notice.
+pub(crate) fn comparable(cell: &str) -> String {
+    cell.split_whitespace().collect::<Vec<_>>().join(" ").to_lowercase()
 }
 
 /// The value of `true` or `false`, in any letter case.

@@ -92,9 +92,9 @@ pub(crate) enum Kind {
     ExtendsFile,
     /// It makes `content` the whole of the file `path`.
     WritesFile,
-    /// It is `save`, which writes what `query` would find to the file `to`.
+    /// It is `sql` with `to`. No tool is of this kind, only a form of that one.
     SavesRows,
-    /// It is `query`, whose other arguments depend on that file.
+    /// It is `sql`, whose query depends on the file that it asks about.
     AsksFile,
     /// Its `files` argument must name what exists, or be a pattern.
     MovesFiles,

@@ -170,8 +170,10 @@ impl Offer {
 
     /// Whether a call of this name may run beside others.
     pub(crate) fn may_overlap(&self, name: &str) -> bool {
-        self.find(name)
-            .is_some_and(|entry| !entry.spec.mutating && entry.spec.kind != Kind::EndsRun)
+        // A query may write the file that the next call reads.
+        self.find(name).is_some_and(|entry| {
+            !entry.spec.mutating && !matches!(entry.spec.kind, Kind::EndsRun | Kind::AsksFile)
+        })
     }
 
     /// The tools as a guided model may call them next: an advanced argument opens up once

@@ -133,7 +133,7 @@ fn a_small_model_gets_its_help_in_its_own_format() {
         user_of("ollama", model, &server).caravan(&["run", "What is in a.txt?"]).success();
         let request = server.requests().pop().unwrap();
         assert!(
-            request.tools().contains(&"query".into()) && !request.tools().contains(&"job".into())
+            request.tools().contains(&"move".into()) && !request.tools().contains(&"job".into())
         );
         assert_eq!(request.json()["options"]["num_predict"], 512);
         assert_eq!(request.json().get("format"), None);

@@ -12,6 +12,7 @@ mod mend;
 mod moves;
 mod opening;
 mod questions;
+mod statements;
 mod tools;
 mod trial;
 
@@ -34,7 +35,7 @@ pub enum Aid {
     Examples,
     /// The task comes with the list of files, and excerpts of those that it names. Results are short.
     Files,
-    /// Tools such as `query` and `move` take choices, where `bash` would need a command.
+    /// Tools such as `move` and `append` take choices, where `bash` would need a command.
     Forms,
     /// A constrained decoder offers only the calls that make sense next.
     Moves,

@@ -8,6 +8,7 @@ use serde_json::json;
 use super::Guide;
 use super::opening::Shown;
 use super::questions::Choices;
+use super::statements;
 use crate::context::{Listing, wording};
 use crate::message::ToolSpec;
 use crate::model::Request;
@@ -51,7 +52,11 @@ impl Guide {
             && self.shown.iter().any(|file| file.is_seen_whole);
 
         let mut calls = Vec::new();
-        for (call, kind) in offer.narrowed(last_result) {
+        let forms = offer.narrowed(last_result).flat_map(|(call, kind)| {
+            let saving = (kind == Kind::AsksFile).then(|| (call.clone(), Kind::SavesRows));
+            [(call, kind)].into_iter().chain(saving)
+        });
+        for (call, kind) in forms {
             match kind {
                 Kind::EndsRun => calls.extend(may_end.then(|| ending(call, failures == 0))),
                 _ if is_circling || self.is_stuck_on(&call.name) => {}
@@ -74,7 +79,7 @@ impl Guide {
                     // What a task names comes before what happens to lie beside it.
                     let is_named = |file: &Shown| task.contains(&file.path);
                     if !self.steps.is_empty() || !self.shown.iter().any(is_named) {
-                        calls.extend(self.on_unshown(call, all, task));
+                        calls.extend(self.on_unshown(&call, all, task));
                     }
                 }
                 Kind::SavesRows => {
@@ -130,17 +135,14 @@ impl Guide {
     }
 
     /// `call` on any file or folder that the model has not been shown.
-    fn on_unshown(
-        &self,
-        mut call: ToolSpec,
-        all: Option<&Listing>,
-        task: &str,
-    ) -> Option<ToolSpec> {
-        // Its columns are unknown, and would be guessed.
-        let is_known = |name: &str| ["path", "want", "containing"].contains(&name);
-        call.parameters["properties"].as_object_mut()?.retain(|name, _| is_known(name));
+    fn on_unshown(&self, call: &ToolSpec, all: Option<&Listing>, task: &str) -> Option<ToolSpec> {
         // A form with any path would let through all that the others rule out.
-        let Some(all) = all else { return self.shown.is_empty().then_some(call) };
+        let Some(all) = all else {
+            return self
+                .shown
+                .is_empty()
+                .then(|| statements::form(call, json!({"type": "string"}), &[]));
+        };
         let is_unshown = |path: &&str| self.shown.iter().all(|file| file.path != **path);
         let mut left: Vec<_> = all.names().filter(is_unshown).collect();
         left.extend((!left.is_empty()).then_some("."));
@@ -148,8 +150,7 @@ impl Guide {
         if self.steps.is_empty() && (wording::means_all(task) || wording::asks_of_files(task)) {
             left.retain(|name| name.ends_with(['/', '.']));
         }
-        call.parameters["properties"]["path"] = json!({"enum": left});
-        (!left.is_empty()).then_some(call)
+        (!left.is_empty()).then(|| statements::form(call, statements::any_on(&left), &[]))
     }
 
     /// Even a sampled reply copies a call that stands twice in the history.

@@ -1,4 +1,4 @@
-//! The forms of `query` and `save` that fit a file which the model was shown: its columns, and text that is in it.
+//! The forms of `sql` that fit a file which the model was shown: its columns, and text that is in it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -6,17 +6,21 @@ use std::path::Path;
 use serde_json::{Value, json};
 
 use super::opening::Shown;
+use super::statements;
 use crate::context::wording;
 use crate::message::ToolSpec;
-use crate::tool::builtin::header_of;
+use crate::table::{self, Options, Table, number};
+use crate::tool::builtin::{MAX_WORDS, identifier, literal};
 
 const MAX_TASK_WORDS: usize = 100;
 const MAX_PHRASE_WORDS: usize = 3;
 /// The task may call a thing by another name than the file does.
 const COMMON_WORDS: usize = 12;
+/// With more than this, the model writes its own query.
+const MAX_STATEMENTS: usize = 400;
 const MIN_STEM: usize = 4;
 
-/// The figures that `query` works out, and the words by which people ask for each.
+/// The figures that a query works out, and the words by which people ask for each.
 const FIGURES: [(&str, &str); 7] = [
     ("count", "many count number often times total long length"),
     ("count_distinct", "many number distinct unique different"),
@@ -33,12 +37,14 @@ pub(super) struct Choices<'a> {
     file: &'a Shown,
     rows: &'a [String],
     is_table: bool,
+    /// A table's rows, as cells.
+    cells: Vec<Vec<String>>,
     columns: Vec<String>,
     /// Of a table's columns, those that hold numbers, and those that the task names.
     numeric: Vec<String>,
     named: Vec<String>,
     containing: BTreeSet<String>,
-    /// Asked for it, the model takes the filter that the task names. Left to itself, it forgets it.
+    /// Whether the task names text that tells the rows apart.
     is_filtered: bool,
     /// The task's own, as bounds.
     numbers: Vec<Value>,
@@ -51,22 +57,21 @@ impl<'a> Choices<'a> {
             word == file.path
                 || wording::is_file_name(word) && !file.lines.iter().any(|line| line.contains(word))
         };
-        let header = file.lines.first().and_then(|line| header_of(Path::new(&file.path), line));
-        let is_table = header.is_some();
+        let table = as_table(file);
+        let is_table = table.is_some();
         let rows = &file.lines[usize::from(is_table)..];
         let task = words(task).filter(|word| *word != "a" && !names_file(word));
         let task: Vec<_> = task.take(MAX_TASK_WORDS).collect();
         let mut containing = phrases(&task, rows);
         let is_filtered = !containing.is_empty() && file.is_complete;
-        if is_filtered {
-            containing.insert(String::new());
-        } else if !is_table {
+        if !is_filtered && !is_table {
             containing.extend(common_words(rows));
         }
         let numbers = task.iter().filter_map(|word| word.parse().ok().filter(Value::is_number));
         let numbers = numbers.filter(|_| is_table).collect();
-        let numeric = header.as_ref().map(|header| header.numeric(rows)).unwrap_or_default();
-        let columns = header.map_or_else(|| positions(rows), |header| header.names);
+        let (columns, cells) = table.unwrap_or_else(|| (positions(rows), Vec::new()));
+        let has_number = |at: &usize| cells.iter().any(|row| number::is_number(&row[*at]));
+        let numeric = (0..columns.len()).filter(has_number).map(|at| columns[at].clone()).collect();
         let is_named = |column: &&String| {
             let mut parts =
                 column.split(|c: char| !c.is_alphanumeric()).filter(|it| !it.is_empty());
@@ -75,44 +80,55 @@ impl<'a> Choices<'a> {
             })
         };
         let named = columns.iter().filter(is_named).filter(|_| is_table).cloned().collect();
-        Self { file, rows, is_table, columns, numeric, named, containing, is_filtered, numbers }
+        Self {
+            file,
+            rows,
+            is_table,
+            cells,
+            columns,
+            numeric,
+            named,
+            containing,
+            is_filtered,
+            numbers,
+        }
     }
 
     /// With a `question`, a figure is offered only if the question has a word for it.
-    pub(super) fn queries(&self, query: &ToolSpec, question: Option<&str>) -> Vec<ToolSpec> {
+    pub(super) fn queries(&self, sql: &ToolSpec, question: Option<&str>) -> Option<ToolSpec> {
         if question.is_some_and(|question| self.is_plain_to_see(question)) {
-            return Vec::new();
+            return None;
         }
         // With nothing to look for, it would give the lines that the model has seen.
         let can_find = self.is_filtered || !self.file.is_complete || !self.numbers.is_empty();
-        let form = |wants: &[&str], columns: &[String], needs_column: bool| {
+        let (filtered, whole) = (self.sources(), [literal(&self.file.path)]);
+        let mut found = Vec::new();
+        let mut offer = |wants: &[&str], columns: &[String], sources: &[String]| {
             let is_meant = |want: &&&str| {
                 question.is_none_or(|it| is_meant(want, it) && (**want != "find" || can_find))
             };
-            let wants: Vec<_> = wants.iter().filter(is_meant).collect();
-            let wanted = ("want", json!({"enum": wants}));
-            self.form(query, wanted, columns, needs_column).filter(|_| !wants.is_empty())
-        };
-        let (columns, is_table) = (&self.columns[..], self.is_table);
-        let compared = if self.numbers.is_empty() { &[] } else { &self.numeric[..] };
-        let mut forms = vec![form(&["count", "find", "first", "last"], compared, false)];
-        if is_table || has_repeats(self.rows, columns.len()) {
-            let needs_column = is_table || !has_repeats(self.rows, 0);
-            let mut of_values = form(&["count_distinct", "most_common"], columns, needs_column);
-            // A common word would be one of the very values that are compared.
-            if let Some(form) =
-                of_values.as_mut().filter(|_| !self.is_filtered && self.file.is_complete)
-                && let Some(properties) = form.parameters["properties"].as_object_mut()
-            {
-                properties.shift_remove("containing");
+            for want in wants.iter().filter(is_meant) {
+                let each = columns.iter().flat_map(|it| sources.iter().map(move |from| (it, from)));
+                let each = each.take(MAX_STATEMENTS + 1);
+                found
+                    .extend(each.map(|(it, from)| statements::select(want, &identifier(it), from)));
             }
-            forms.push(of_values);
+        };
+        let line = || vec!["line".to_owned()];
+        offer(&["count", "find", "first", "last"], &line(), &filtered);
+        if self.is_table || has_repeats(self.rows, self.columns.len()) {
+            let mut columns =
+                if !self.is_table && has_repeats(self.rows, 0) { line() } else { Vec::new() };
+            columns.extend_from_slice(&self.columns);
+            // A common word would be one of the very values that are compared.
+            let sources = if self.is_filtered || self.is_table { &filtered[..] } else { &whole };
+            offer(&["count_distinct", "most_common"], &columns, sources);
         }
         let has_digits = |row: &String| row.contains(|c: char| c.is_ascii_digit());
-        if !self.numeric.is_empty() || !is_table && self.rows.iter().any(has_digits) {
-            forms.push(form(&["sum", "average", "max", "min"], &self.numeric, is_table));
-        }
-        forms.into_iter().flatten().collect()
+        let of_lines = !self.is_table && self.rows.iter().any(has_digits);
+        let numeric = if of_lines { &["last_number".to_owned()] } else { &self.numeric[..] };
+        offer(&["sum", "average", "max", "min"], numeric, &filtered);
+        self.form(sql, found, &[])
     }
 
     /// Whether the answer stands in a text that the model has before it, with nothing to work out.
@@ -127,39 +143,74 @@ impl<'a> Choices<'a> {
     }
 
     /// A copy of every line of a text is work for `copy`.
-    pub(super) fn saving(&self, save: &ToolSpec, to: &[&str]) -> Option<ToolSpec> {
-        let form = self.form(save, ("to", json!({"enum": to})), &self.named, false);
-        form.filter(|_| {
-            !to.is_empty() && (self.is_table || self.is_filtered || !self.file.is_complete)
-        })
+    pub(super) fn saving(&self, sql: &ToolSpec, to: &[&str]) -> Option<ToolSpec> {
+        if to.is_empty() || !(self.is_table || self.is_filtered || !self.file.is_complete) {
+            return None;
+        }
+        let sources = self.sources();
+        let selected = self.named.iter().map(|column| identifier(column)).chain(["*".into()]);
+        let found = selected.flat_map(|selected| {
+            sources.iter().map(move |from| format!("SELECT {selected} FROM {from}"))
+        });
+        self.form(sql, found.take(MAX_STATEMENTS + 1).collect(), to)
     }
 
-    fn form(
-        &self,
-        tool: &ToolSpec,
-        (name, schema): (&str, Value),
-        columns: &[String],
-        needs_column: bool,
-    ) -> Option<ToolSpec> {
-        let mut form = tool.clone();
-        let properties = form.parameters["properties"].as_object_mut()?;
-        (properties["path"], properties[name]) = (json!({"const": self.file.path}), schema);
-        let mut choose = |name: &str, choices: Value| match choices.as_array().map(Vec::len) {
-            Some(1..) => properties[name] = json!({"enum": choices}),
-            _ => _ = properties.shift_remove(name),
-        };
-        // What is past the end of an excerpt cannot be listed.
-        if self.file.is_complete {
-            choose("containing", json!(self.containing));
-        }
-        choose("column", json!(columns));
-        choose("above", json!(self.numbers));
-        choose("below", json!(self.numbers));
-        let needed = [("column", needs_column), ("containing", self.is_filtered)];
-        let needed = needed.into_iter().filter_map(|(name, is_needed)| is_needed.then_some(name));
-        form.parameters["required"] = ["path", name].into_iter().chain(needed).collect();
-        Some(form)
+    /// The file, with each `WHERE` that the task may mean, and with none.
+    fn sources(&self) -> Vec<String> {
+        let texts: BTreeSet<_> = self.containing.iter().flat_map(|text| self.tests(text)).collect();
+        let bounds = self.numeric.iter().flat_map(|column| {
+            let column = identifier(column);
+            self.numbers
+                .iter()
+                .flat_map(move |it| ["<", ">"].map(|sign| format!("{column} {sign} {it}")))
+        });
+        let bounds: Vec<_> = bounds.take(MAX_STATEMENTS).collect();
+        let both =
+            texts.iter().flat_map(|text| bounds.iter().map(move |it| format!("{text} AND {it}")));
+        let tests = texts.iter().chain(&bounds).cloned().chain(both).take(MAX_STATEMENTS);
+        let file = literal(&self.file.path);
+        tests.map(|test| format!("{file} WHERE {test}")).chain([file.clone()]).collect()
     }
+
+    /// The conditions that find the rows with `text`.
+    fn tests(&self, text: &str) -> Vec<String> {
+        let wanted = literal(text);
+        if !self.is_table {
+            return vec![format!("has(line, {wanted})")];
+        }
+        let tests = self.columns.iter().enumerate().filter_map(|(at, column)| {
+            let (column, cells) = (identifier(column), || self.cells.iter().map(|row| &row[at]));
+            match cells().any(|cell| cell == text) {
+                true => Some(format!("{column} = {wanted}")),
+                false => {
+                    cells().any(|it| it.contains(text)).then(|| format!("has({column}, {wanted})"))
+                }
+            }
+        });
+        tests.collect()
+    }
+
+    fn form(&self, sql: &ToolSpec, found: Vec<String>, to: &[&str]) -> Option<ToolSpec> {
+        let query = match found.len() {
+            0 => return None,
+            // What is past the end of an excerpt cannot be listed.
+            1..=MAX_STATEMENTS if self.file.is_complete => json!({"enum": found}),
+            _ => statements::any_on(&[&self.file.path]),
+        };
+        Some(statements::form(sql, query, to))
+    }
+}
+
+/// The columns and the cells of what was shown of a table.
+fn as_table(file: &Shown) -> Option<(Vec<String>, Vec<Vec<String>>)> {
+    let text = table::is_named_as_table(Path::new(&file.path)).then(|| file.lines.join("\n"))?;
+    let table = Table::open(text.into_bytes().into(), &Options::default()).ok()?;
+    let (names, mut rows) = (table.column_names(&|| Ok(())).ok()?, table.rows().ok()?);
+    let mut cells = Vec::new();
+    while rows.advance().unwrap_or(false) {
+        cells.push((0..names.len()).map(|at| rows.row().cell(at).to_owned()).collect());
+    }
+    Some((names, cells))
 }
 
 fn is_meant(want: &str, question: &str) -> bool {
@@ -172,10 +223,10 @@ fn is_meant(want: &str, question: &str) -> bool {
     figure.is_none_or(|(_, words)| is_asked(words) || want == "sum" && is_asked("much"))
 }
 
-/// The places of the words that every row has, counted from 1.
+/// The columns for the words that every row has.
 fn positions(rows: &[String]) -> Vec<String> {
     let fields = rows.iter().map(|row| row.split_whitespace().count()).min().unwrap_or(0);
-    (1..=fields).filter(|_| fields > 1).map(|place| place.to_string()).collect()
+    (1..=fields.min(MAX_WORDS)).filter(|_| fields > 1).map(|place| format!("word{place}")).collect()
 }
 
 /// Whether two rows are the same, or the same in one of their first `fields`.

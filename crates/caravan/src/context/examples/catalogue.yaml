@@ -10,7 +10,7 @@
   files: "Files: birds.txt\nbirds.txt (6 lines, in part):\n```\nwren\nkite\n...\n```"
   task: "How many lines does birds.txt have?"
   steps:
-    - [query, {path: "birds.txt", want: "count"}, "6 lines"]
+    - [sql, {query: "SELECT count(*) FROM 'birds.txt'"}, "count(*) = 6"]
   answer: "It has 6 lines."
 
 - topic: how many words count wc
@@ -38,7 +38,7 @@
   files: "Files: kiln.log\nkiln.log (40 lines, in part):\n```\nlit\njam at door\n...\n```"
   task: "What is the last line of kiln.log?"
   steps:
-    - [query, {path: "kiln.log", want: "last"}, "cooled"]
+    - [sql, {query: "SELECT * FROM 'kiln.log' ORDER BY rowid DESC LIMIT 1"}, "line = cooled"]
   answer: "The last line is \"cooled\"."
 
 - topic: which line number appears where grep
@@ -80,7 +80,7 @@
   files: "Files: pump.conf\npump.conf (5 lines, in part):\n```\nflow = 2\nhose = 5\n...\n```"
   task: "What is valve set to in pump.conf?"
   steps:
-    - [query, {path: "pump.conf", want: "find", containing: "valve"}, "valve = 7"]
+    - [sql, {query: "SELECT * FROM 'pump.conf' WHERE has(line, 'valve')"}, "line = valve = 7"]
   answer: "valve is 7."
 
 - topic: compare differ difference changed between two diff
@@ -145,7 +145,7 @@
   files: "Files: takes/, takes/a.wav, takes/b.wav"
   task: "Which file in takes is the biggest?"
   steps:
-    - [query, {path: "takes", want: "max"}, "max = 900, in: b.wav 900 bytes"]
+    - [sql, {query: "SELECT max(bytes), * FROM 'takes'"}, "max(bytes): 900, name: b.wav, bytes: 900"]
   answer: "b.wav is the biggest, at 900 bytes."
 
 - topic: files larger bigger than size over find
@@ -182,28 +182,28 @@
   files: "Files: kiln.log\nkiln.log (40 lines, in part):\n```\nlit\njam at door\n...\n```"
   task: "How many lines of kiln.log mention jam?"
   steps:
-    - [query, {path: "kiln.log", want: "count", containing: "jam"}, "7 lines with jam"]
+    - [sql, {query: "SELECT count(*) FROM 'kiln.log' WHERE has(line, 'jam')"}, "count(*) = 7"]
   answer: "7 lines mention jam."
 
 - topic: first earliest error occurrence message when log
   files: "Files: kiln.log\nkiln.log (40 lines, in part):\n```\nlit\njam at door\n...\n```"
   task: "What was the first jam in kiln.log?"
   steps:
-    - [query, {path: "kiln.log", want: "first", containing: "jam"}, "jam at door"]
+    - [sql, {query: "SELECT * FROM 'kiln.log' WHERE has(line, 'jam') LIMIT 1"}, "line = jam at door"]
   answer: "The first was \"jam at door\"."
 
 - topic: last latest final reported value message log
   files: "Files: kiln.log\nkiln.log (40 lines, in part):\n```\nlit\njam at door\n...\n```"
   task: "What was the last jam in kiln.log?"
   steps:
-    - [query, {path: "kiln.log", want: "last", containing: "jam"}, "jam at vent"]
+    - [sql, {query: "SELECT * FROM 'kiln.log' WHERE has(line, 'jam') ORDER BY rowid DESC LIMIT 1"}, "line = jam at vent"]
   answer: "The last was \"jam at vent\"."
 
 - topic: lowest minimum smallest best loss epoch step log
   files: "Files: laps.log\nlaps.log (5 lines, in part):\n```\nlap 1 secs 64\nlap 2 secs 61\n...\n```"
   task: "Which lap in laps.log had the lowest secs?"
   steps:
-    - [query, {path: "laps.log", want: "min", containing: "secs"}, "min = 57, in: lap 3 secs 57"]
+    - [sql, {query: "SELECT min(last_number), * FROM 'laps.log' WHERE has(line, 'secs')"}, "min(last_number): 57, line: lap 3 secs 57, last_number: 57"]
   answer: "Lap 3, with 57."
 
 - topic: why job failed crashed died reason slurm out
@@ -217,93 +217,93 @@
   files: "Files: tips.txt\ntips.txt (5 lines, in part):\n```\n4\n9\n...\n```"
   task: "Add up the numbers in tips.txt."
   steps:
-    - [query, {path: "tips.txt", want: "sum"}, "sum = 21"]
+    - [sql, {query: "SELECT sum(last_number) FROM 'tips.txt'"}, "sum(last_number) = 21"]
   answer: "They add up to 21."
 
 # Tables and JSON
 
 - topic: how many rows records entries count csv tsv
-  files: "Files: rides.csv\nrides.csv (6 lines, in part):\n```\nday,by,km\nmon,bus,8\n...\n```"
+  files: "Files: rides.csv\nrides.csv (6 lines, in part):\n```\nday,mode,km\nmon,bus,8\n...\n```"
   task: "How many data rows has rides.csv?"
   steps:
-    - [query, {path: "rides.csv", want: "count"}, "5 rows"]
+    - [sql, {query: "SELECT count(*) FROM 'rides.csv'"}, "count(*) = 5"]
   answer: "It has 5 rows."
 
 - topic: how many rows count where equals category csv
-  files: "Files: rides.csv\nrides.csv (6 lines, in part):\n```\nday,by,km\nmon,bus,8\n...\n```"
+  files: "Files: rides.csv\nrides.csv (6 lines, in part):\n```\nday,mode,km\nmon,bus,8\n...\n```"
   task: "How many rides in rides.csv were by bus?"
   steps:
-    - [query, {path: "rides.csv", want: "count", column: "by", containing: "bus"}, "3 rows with bus"]
+    - [sql, {query: "SELECT count(*) FROM 'rides.csv' WHERE mode = 'bus'"}, "count(*) = 3"]
   answer: "3 were by bus."
 
 - topic: count rows above over greater more than csv
-  files: "Files: rides.csv\nrides.csv (6 lines, in part):\n```\nday,by,km\nmon,bus,8\n...\n```"
+  files: "Files: rides.csv\nrides.csv (6 lines, in part):\n```\nday,mode,km\nmon,bus,8\n...\n```"
   task: "How many rows of rides.csv have km over 10?"
   steps:
-    - [query, {path: "rides.csv", want: "count", column: "km", above: 10}, "2 rows above 10"]
+    - [sql, {query: "SELECT count(*) FROM 'rides.csv' WHERE km > 10"}, "count(*) = 2"]
   answer: "2 rows are over 10."
 
 - topic: count rows below under less fewer than csv
-  files: "Files: rides.csv\nrides.csv (6 lines, in part):\n```\nday,by,km\nmon,bus,8\n...\n```"
+  files: "Files: rides.csv\nrides.csv (6 lines, in part):\n```\nday,mode,km\nmon,bus,8\n...\n```"
   task: "How many rides in rides.csv are under 9 km?"
   steps:
-    - [query, {path: "rides.csv", want: "count", column: "km", below: 9}, "3 rows below 9"]
+    - [sql, {query: "SELECT count(*) FROM 'rides.csv' WHERE km < 9"}, "count(*) = 3"]
   answer: "3 rides are under 9 km."
 
 - topic: sum total column add csv tsv
-  files: "Files: rides.csv\nrides.csv (6 lines, in part):\n```\nday,by,km\nmon,bus,8\n...\n```"
+  files: "Files: rides.csv\nrides.csv (6 lines, in part):\n```\nday,mode,km\nmon,bus,8\n...\n```"
   task: "What is the total km in rides.csv?"
   steps:
-    - [query, {path: "rides.csv", want: "sum", column: "km"}, "sum km = 60"]
+    - [sql, {query: "SELECT sum(km) FROM 'rides.csv'"}, "sum(km) = 60"]
   answer: "The total is 60 km."
 
 - topic: sum total only category filtered group csv
-  files: "Files: rides.csv\nrides.csv (6 lines, in part):\n```\nday,by,km\nmon,bus,8\n...\n```"
+  files: "Files: rides.csv\nrides.csv (6 lines, in part):\n```\nday,mode,km\nmon,bus,8\n...\n```"
   task: "Total the km for bus in rides.csv."
   steps:
-    - [query, {path: "rides.csv", want: "sum", column: "km", containing: "bus"}, "sum km = 27"]
+    - [sql, {query: "SELECT sum(km) FROM 'rides.csv' WHERE mode = 'bus'"}, "sum(km) = 27"]
   answer: "The bus total is 27 km."
 
 - topic: average mean column csv tsv
-  files: "Files: rides.csv\nrides.csv (6 lines, in part):\n```\nday,by,km\nmon,bus,8\n...\n```"
+  files: "Files: rides.csv\nrides.csv (6 lines, in part):\n```\nday,mode,km\nmon,bus,8\n...\n```"
   task: "Give me the mean km in rides.csv."
   steps:
-    - [query, {path: "rides.csv", want: "average", column: "km"}, "average km = 12"]
+    - [sql, {query: "SELECT avg(km) FROM 'rides.csv'"}, "avg(km) = 12"]
   answer: "The mean is 12 km."
 
 - topic: highest maximum largest top best row csv tsv
-  files: "Files: rides.csv\nrides.csv (6 lines, in part):\n```\nday,by,km\nmon,bus,8\n...\n```"
+  files: "Files: rides.csv\nrides.csv (6 lines, in part):\n```\nday,mode,km\nmon,bus,8\n...\n```"
   task: "Which day in rides.csv has the highest km?"
   steps:
-    - [query, {path: "rides.csv", want: "max", column: "km"}, "max km = 31, in: day: tue, by: bike, km: 31"]
+    - [sql, {query: "SELECT max(km), * FROM 'rides.csv'"}, "max(km): 31, day: tue, mode: bike, km: 31"]
   answer: "tue, with 31 km."
 
 - topic: lowest minimum smallest cheapest row csv tsv
-  files: "Files: rides.csv\nrides.csv (6 lines, in part):\n```\nday,by,km\nmon,bus,8\n...\n```"
+  files: "Files: rides.csv\nrides.csv (6 lines, in part):\n```\nday,mode,km\nmon,bus,8\n...\n```"
   task: "Which day in rides.csv has the lowest km?"
   steps:
-    - [query, {path: "rides.csv", want: "min", column: "km"}, "min km = 2, in: day: thu, by: foot, km: 2"]
+    - [sql, {query: "SELECT min(km), * FROM 'rides.csv'"}, "min(km): 2, day: thu, mode: foot, km: 2"]
   answer: "thu, with 2 km."
 
 - topic: distinct unique different values how many csv tsv
   files: "Files: cups.tsv\ncups.tsv (5 lines, in part):\n```\nwho\tdrink\nivo\ttea\n...\n```"
   task: "How many different drinks are in cups.tsv?"
   steps:
-    - [query, {path: "cups.tsv", want: "count_distinct", column: "drink"}, "2 distinct drink values"]
+    - [sql, {query: "SELECT count(DISTINCT drink) FROM 'cups.tsv'"}, "count(DISTINCT drink) = 2"]
   answer: "There are 2 different drinks."
 
 - topic: most common frequent often popular value csv tsv
   files: "Files: cups.tsv\ncups.tsv (5 lines, in part):\n```\nwho\tdrink\nivo\ttea\n...\n```"
   task: "Which drink is most frequent in cups.tsv?"
   steps:
-    - [query, {path: "cups.tsv", want: "most_common", column: "drink"}, "tea: 3 times"]
+    - [sql, {query: "SELECT drink, count(*) FROM 'cups.tsv' GROUP BY 1 ORDER BY 2 DESC LIMIT 3"}, "drink,count(*)\ntea,3\nmilk,1\n[2 rows]"]
   answer: "tea, 3 times."
 
 - topic: look up row record value id csv
-  files: "Files: rides.csv\nrides.csv (6 lines, in part):\n```\nday,by,km\nmon,bus,8\n...\n```"
+  files: "Files: rides.csv\nrides.csv (6 lines, in part):\n```\nday,mode,km\nmon,bus,8\n...\n```"
   task: "What is the km for wed in rides.csv?"
   steps:
-    - [query, {path: "rides.csv", want: "find", containing: "wed"}, "day: wed, by: bus, km: 5"]
+    - [sql, {query: "SELECT * FROM 'rides.csv' WHERE day = 'wed'"}, "day: wed, mode: bus, km: 5"]
   answer: "It is 5 km."
 
 - topic: how many columns fields header csv
@@ -317,21 +317,21 @@
   files: "Files: pets.csv\npets.csv:\n```\npet,kg\nrex,9\ntom,4\n```"
   task: "Save the kg of pets.csv as kg.txt, without the header."
   steps:
-    - [save, {path: "pets.csv", to: "kg.txt", column: "kg"}, "Created kg.txt (2 lines)."]
+    - [sql, {query: "SELECT kg FROM 'pets.csv'", to: "kg.txt"}, "Created kg.txt (2 lines)."]
   answer: "The column is in kg.txt."
 
 - topic: filter rows keep header subset save csv
   files: "Files: pets.csv\npets.csv:\n```\npet,kg\nrex,9\ntom,4\n```"
   task: "Put the header and the rex rows of pets.csv in rex.csv."
   steps:
-    - [save, {path: "pets.csv", to: "rex.csv", containing: "rex"}, "Created rex.csv (2 lines)."]
+    - [sql, {query: "SELECT * FROM 'pets.csv' WHERE pet = 'rex'", to: "rex.csv"}, "Created rex.csv (1 row)."]
   answer: "The rows are in rex.csv."
 
 - topic: convert commas tabs delimiter separated csv tsv
   files: "Files: pets.csv\npets.csv:\n```\npet,kg\nrex,9\ntom,4\n```"
   task: "Convert pets.csv to pets.tsv."
   steps:
-    - [save, {path: "pets.csv", to: "pets.tsv"}, "Created pets.tsv (3 lines)."]
+    - [sql, {query: "SELECT * FROM 'pets.csv'", to: "pets.tsv"}, "Created pets.tsv (2 rows)."]
   answer: "pets.tsv is tab-separated."
 
 - topic: sort rows by column order table csv
@@ -345,7 +345,7 @@
   files: "Files: boat.json\nboat.json (5 lines, in part):\n```\n{\n\"hull\": {\n...\n```"
   task: "What is beam in boat.json?"
   steps:
-    - [query, {path: "boat.json", want: "find", containing: "beam"}, "\"beam\": 3"]
+    - [sql, {query: "SELECT * FROM 'boat.json' WHERE has(line, 'beam')"}, "line = \"beam\": 3"]
   answer: "beam is 3."
 
 - topic: how many items entries array count json
@@ -587,7 +587,7 @@
   files: "Files: kiln.log\nkiln.log (40 lines, in part):\n```\nlit\njam at door\n...\n```"
   task: "Save the jam lines of kiln.log to jams.txt."
   steps:
-    - [save, {path: "kiln.log", to: "jams.txt", containing: "jam"}, "Created jams.txt (3 lines)."]
+    - [sql, {query: "SELECT * FROM 'kiln.log' WHERE has(line, 'jam')", to: "jams.txt"}, "Created jams.txt (3 lines)."]
   answer: "They are in jams.txt."
 
 - topic: save lines without except excluding not containing

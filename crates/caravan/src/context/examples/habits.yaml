@@ -4,7 +4,7 @@
 - files: "Files: door.log\ndoor.log (90 lines, in part):\n```\nmon open\nmon jam\n...\n```"
   task: "How often did it jam?"
   steps:
-    - [query, {path: "door.log", want: "count", containing: "jam"}, "7 lines with jam"]
+    - [sql, {query: "SELECT count(*) FROM 'door.log' WHERE has(line, 'jam')"}, "count(*) = 7"]
   answer: "It jammed 7 times."
 
 - files: "Files: site.cfg\nsite.cfg:\n```\ntitle = Home\ntheme = light\n```"
@@ -22,14 +22,14 @@
 - files: "Files: trips.csv\ntrips.csv (40 lines, in part):\n```\nday,mode,km\nmon,bus,4\ntue,bike,9\n...\n```"
   task: "Total km by bike in trips.csv?"
   steps:
-    - [query, {path: "trips.csv", want: "sum", column: "km", containing: "bike"}, "sum km = 63"]
+    - [sql, {query: "SELECT sum(km) FROM 'trips.csv' WHERE mode = 'bike'"}, "sum(km) = 63"]
   answer: "The total is 63 km."
 
 - files: "Files: votes.csv\nvotes.csv (55 lines, in part):\n```\nname,drink\nann,tea\nbo,milk\n...\n```"
   task: "Save the drinks from votes.csv in drinks.txt, and tell me the favourite."
   steps:
-    - [save, {path: "votes.csv", to: "drinks.txt", column: "drink"}, "Created drinks.txt (54 lines)."]
-    - [query, {path: "drinks.txt", want: "most_common"}, "tea: 31 times"]
+    - [sql, {query: "SELECT drink FROM 'votes.csv'", to: "drinks.txt"}, "Created drinks.txt (54 lines)."]
+    - [sql, {query: "SELECT line, count(*) FROM 'drinks.txt' GROUP BY 1 ORDER BY 2 DESC LIMIT 3"}, "line,count(*)\ntea,31\nmilk,23\n[2 rows]"]
   answer: "The favourite is tea."
 
 - files: "Files: mail/, mail/a.txt, mail/b.txt, mail/c.txt"

@@ -11,17 +11,17 @@ mod job;
 mod lisp;
 mod ls;
 mod patch;
-mod query;
 mod read_file;
 mod sed;
 mod skipped;
+mod sql;
 mod stored;
 mod web;
 mod write_file;
 
 pub(crate) use self::control::Finish;
 pub(super) use self::edit::diff;
-pub(crate) use self::query::header_of;
+pub(crate) use self::sql::{MAX_WORDS, identifier, literal};
 pub use self::web::WebSearch;
 use super::Toolset;
 
@@ -34,6 +34,7 @@ pub fn all() -> Toolset {
         .with(patch::Patch)
         .with(ls::Ls)
         .with(grep::Grep)
+        .with(sql::Sql)
         .with(sed::Sed)
         .with(glob::Glob)
         .with(entries::Stat)
@@ -50,12 +51,6 @@ pub fn all() -> Toolset {
 /// `tools`, with those that spare a small model the writing of commands. Each only does what one of
 /// `tools` could.
 pub(crate) fn with_forms(mut tools: Toolset) -> Toolset {
-    if tools.resolve("read_file").is_some() {
-        tools = tools.with(query::Query);
-    }
-    if tools.resolve("read_file").and(tools.resolve("write_file")).is_some() {
-        tools = tools.with(query::Save);
-    }
     if tools.resolve("bash").is_some() {
         tools = tools.and(chores::tools());
     }

@@ -1,0 +1,150 @@
+//! A file or a folder that a query reads, and what is known of its columns.
+
+use std::io;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+
+use super::query::{FileReference, Query, TokenKind};
+use super::spellings::Spellings;
+use super::{Limit, lines};
+use crate::table::survey::{Column, Survey};
+use crate::table::{self, Content, Header, Options, Table};
+use crate::tool::builtin::count;
+use crate::tool::{Context, ToolError};
+
+/// SQLite's own limit.
+const MAX_COLUMNS: usize = 2000;
+const LISTED_COLUMNS: usize = 40;
+
+pub(super) struct Source {
+    /// As the query has it.
+    pub(super) written: String,
+    pub(super) table_name: String,
+    pub(super) table: Table,
+    pub(super) names: Vec<String>,
+    /// A bit for each column that the query uses, the last standing for all the rest.
+    pub(super) used: AtomicU64,
+    /// `None` until the columns that are used are known.
+    pub(super) survey: Option<Survey>,
+    /// For each column whose numbers are shown and are not written as they are printed.
+    pub(super) spellings: Vec<Option<Spellings>>,
+    pub(super) scans: AtomicUsize,
+}
+
+impl Source {
+    pub(super) fn open(
+        file: &FileReference,
+        query: &Query,
+        cx: &Context,
+        limit: &Limit,
+    ) -> Result<Self, ToolError> {
+        let failed = |error: io::Error| cx.unreadable(&file.path, &error);
+        let table = match &file.pattern {
+            Some(pattern) => lines::of_files(&file.path, pattern, query, cx, limit)?,
+            None if cx.resolved(&file.path)?.is_dir() => {
+                lines::of_folder(&file.written, cx.resolved(&file.path)?).map_err(failed)?
+            }
+            None => open_file(cx.open(&file.path)?.into(), file, query).map_err(failed)?,
+        };
+        let names = table.column_names(&|| limit.check()).map_err(failed)?;
+        let problem = match names.len() {
+            0 => "it is empty".into(),
+            1..=MAX_COLUMNS => String::new(),
+            count => {
+                format!("it has {count} columns, and the limit is {MAX_COLUMNS}; use cut or awk")
+            }
+        };
+        if !problem.is_empty() {
+            return Err(failed(io::Error::other(problem)));
+        }
+        Ok(Self {
+            written: file.written.clone(),
+            table_name: file.table_name.clone(),
+            table,
+            spellings: names.iter().map(|_| None).collect(),
+            names,
+            used: AtomicU64::new(0),
+            survey: None,
+            scans: AtomicUsize::new(0),
+        })
+    }
+
+    /// Reads the table through, to find what the used columns hold.
+    pub(super) fn take_survey(&mut self, limit: &Limit) -> Result<(), ToolError> {
+        let used = self.used.load(Ordering::Relaxed);
+        let wanted: Vec<_> = (0..self.names.len()).map(|at| used >> at.min(63) & 1 == 1).collect();
+        let survey = Survey::of(&self.table, &wanted, usize::MAX, &|| limit.check());
+        self.survey = Some(survey.map_err(|error| ToolError::new(self.unreadable(&error)))?);
+        Ok(())
+    }
+
+    pub(super) fn unreadable(&self, error: &io::Error) -> String {
+        format!("cannot read {}: {error}", self.written)
+    }
+
+    pub(super) fn column(&self, at: usize) -> Option<&Column> {
+        self.survey.as_ref()?.columns.get(at)?.as_ref()
+    }
+
+    pub(super) fn surveyed(&self) -> impl Iterator<Item = (&String, &Column)> {
+        self.names.iter().enumerate().filter_map(|(at, name)| Some((name, self.column(at)?)))
+    }
+
+    pub(super) fn listed_columns(&self) -> String {
+        let names = self.names.iter().take(LISTED_COLUMNS).map(|name| super::identifier(name));
+        let more = if self.names.len() > LISTED_COLUMNS { ", …" } else { "" };
+        let other_header = match self.table.notes() {
+            [] => String::new(),
+            notes => format!(
+                " ({}; FROM '{}#header=N' takes the names from line N)",
+                notes.join("; "),
+                self.written
+            ),
+        };
+        let names = names.collect::<Vec<_>>().join(", ");
+        format!("{} has the columns {names}{more}{other_header}", self.written)
+    }
+
+    /// What was left out or assumed in reading it for `query`.
+    pub(super) fn notes(&self, query: &Query) -> Vec<String> {
+        let Some(survey) = &self.survey else { return Vec::new() };
+        let has_star = query.tokens.windows(2).any(|pair| {
+            pair[1].is(&["*"])
+                && pair[0].kind != TokenKind::Number
+                && pair[0].is(&["select", ",", ".", "distinct"])
+        });
+        let columns = || self.surveyed().filter(|(name, _)| has_star || query.names(name));
+        let missing = columns().filter(|(_, column)| column.missing > 0);
+        let missing = missing.map(|(name, column)| format!("{} in {name}", column.missing));
+        let missing = missing.take(LISTED_COLUMNS).collect::<Vec<_>>().join(", ");
+        let missing = (!missing.is_empty()).then(|| {
+            format!("missing cells, which are NULL: {missing}, of {}", count(survey.rows, "row"))
+        });
+        let remarks = columns()
+            .filter_map(|(name, column)| Some(format!("{name}: {}", column.remark.as_ref()?)));
+        let twins = self.names.iter().zip(&self.spellings).filter_map(|(name, spellings)| {
+            let (one, other) = spellings.as_ref()?.twins()?;
+            Some(format!("{name}: {one} and {other} are one value, which is shown as either"))
+        });
+        let notes = survey.notes.iter().cloned().chain(missing).chain(remarks).chain(twins);
+        match query.files.len() {
+            1 => notes.collect(),
+            _ => notes.map(|note| format!("{}: {note}", self.written)).collect(),
+        }
+    }
+}
+
+/// A file that is not named as a table is one only if it plainly is, and its lines are not asked for.
+fn open_file(content: Content, file: &FileReference, query: &Query) -> io::Result<Table> {
+    let header = file.header_line.map_or(Header::Find, Header::Line);
+    let options = Options { sheet: file.sheet.as_deref(), header };
+    if table::is_named_as_table(&file.path) || file.header_line.is_some() {
+        return Table::open(content, &options);
+    }
+    let has_column = |table: &Table| table.names().iter().any(|it| it.eq_ignore_ascii_case("line"));
+    match Table::open(content.clone(), &options) {
+        Ok(table) if table.is_regular() && (!lines::are_asked_for(query) || has_column(&table)) => {
+            Ok(table)
+        }
+        _ => Ok(lines::of_file(content, query)),
+    }
+}

@@ -1,0 +1,83 @@
+//! Remembers how numbers were written, so that `1.10` does not come out as `1.1`.
+
+use std::collections::HashMap;
+
+use parking_lot::Mutex;
+use rusqlite::types::ValueRef;
+
+/// For all the columns of a query whose cells are results.
+const MAX_SHOWN: usize = 4_000_000;
+/// For a column that only has some cells picked, as by `max`. The rest are printed as usual.
+const MAX_PICKED: usize = 10_000;
+
+/// The spellings in one column.
+pub(super) struct Spellings(Mutex<Known>);
+
+#[derive(Default)]
+struct Known {
+    /// The latest, which is the right one for a row that goes straight to the result.
+    by_value: HashMap<u64, Box<str>>,
+    twins: Option<(String, String)>,
+    most: usize,
+    /// Whether a spelling that finds no room is an error.
+    needs_all: bool,
+}
+
+impl Spellings {
+    /// For one of `columns` whose cells are results.
+    pub(super) fn of_shown(columns: usize) -> Self {
+        let most = MAX_SHOWN / columns.max(1);
+        Self(Mutex::new(Known { most, needs_all: true, ..Known::default() }))
+    }
+
+    pub(super) fn of_picked() -> Self {
+        Self(Mutex::new(Known { most: MAX_PICKED, ..Known::default() }))
+    }
+
+    /// For when further rows are only counted.
+    pub(super) fn stop(&self) {
+        let mut known = self.0.lock();
+        known.most = 0;
+        known.needs_all = false;
+    }
+
+    pub(super) fn note(&self, value: ValueRef<'_>, cell: &str) -> Result<(), &'static str> {
+        let Some(key) = key(value) else { return Ok(()) };
+        let known = &mut *self.0.lock();
+        let has_room = known.by_value.len() < known.most;
+        match known.by_value.get_mut(&key) {
+            Some(earlier) if **earlier == *cell => {}
+            Some(earlier) => {
+                let earlier = std::mem::replace(earlier, cell.into());
+                if known.needs_all {
+                    known.twins.get_or_insert_with(|| (earlier.into(), cell.to_owned()));
+                }
+            }
+            None if !has_room && !known.needs_all => {}
+            None if f64::from_bits(key).to_string() == cell => {}
+            None if has_room => _ = known.by_value.insert(key, cell.into()),
+            None => return Err("there are too many decimals to keep as written; select fewer"),
+        }
+        Ok(())
+    }
+
+    pub(super) fn of(&self, value: ValueRef<'_>) -> Option<String> {
+        self.0.lock().by_value.get(&key(value)?).map(|cell| cell.to_string())
+    }
+
+    /// Two spellings of one value.
+    pub(super) fn twins(&self) -> Option<(String, String)> {
+        self.0.lock().twins.clone()
+    }
+}
+
+/// It is the same for `2` and `2.0`, since SQLite may turn one into the other.
+fn key(value: ValueRef<'_>) -> Option<u64> {
+    match value {
+        ValueRef::Real(real) => Some(real.to_bits()),
+        ValueRef::Integer(whole) if whole.unsigned_abs() < 1 << 53 => {
+            Some((whole as f64).to_bits())
+        }
+        _ => None,
+    }
+}
