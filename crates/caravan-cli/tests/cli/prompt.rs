@@ -232,6 +232,7 @@ fn a_skill_is_described_by_its_front_matter_or_else_its_text() {
         ),
         ("---\ndescription: |\n  One.\n  name: two\n---\n# Title", "Title: One. name: two", ""),
         ("---\n---\n# Title\n\nFirst\nparagraph.\n\nSecond.", "Title: First paragraph.", ""),
+        ("---\n\x1b[1mdescription: Draws.\x1b[0m\n---\nBody", "plot: Draws.", ""),
         ("Only text.", "plot: Only text.", ""),
         (
             "---\nargument-hint: [job id] [partition]\nname: a\ndescription: Asks.\n---",

@@ -174,6 +174,64 @@ fn sql_does_not_mislead() {
 }
 
 #[test]
+fn a_column_keeps_its_order_through_a_function() {
+    let table = "who,x,id,day,took,mixed\n\
+        Eve,1.5,007,31/01/2024,9:05:00,5\n\
+        Fay,1.50,010,02/03/2024,1-02:00:00,ca. 9\n\
+        Gus,10.25,100,15/02/2024,23:00:00,300\n\
+        Hal,9.1,020,01/01/2024,0:10:00,7\n";
+    let cases = [
+        ("SELECT who FROM @ GROUP BY 1 HAVING max(x) > 9.5", "who = Gus\n"),
+        ("SELECT who, max(x) AS m FROM @ GROUP BY 1 HAVING m > 9.5", "who: Gus, m: 10.25\n"),
+        ("SELECT who, max(x) FROM @ t GROUP BY 1 ORDER BY 2 DESC LIMIT 1", "Gus, max(x): 10.25\n"),
+        ("SELECT who FROM @ t WHERE coalesce(t.x, 0) > 9.5", "who = Gus\n"),
+        ("SELECT count(*) FROM @ WHERE x > 1.5", "= 2\n"),
+        ("SELECT max(x) OVER () AS m FROM @ LIMIT 1", "m = 10.25\n"),
+        ("SELECT max(x, 3) FROM @", "use number(x)"),
+        ("SELECT who FROM @ GROUP BY 1 HAVING max(id) > 50", "who = Gus\n"),
+        ("SELECT who FROM @ GROUP BY 1 ORDER BY max(day) DESC LIMIT 1", "who = Fay\n"),
+        ("SELECT who FROM @ GROUP BY 1 HAVING max(day) > '2024-02-20'", "who = Fay\n"),
+        ("SELECT min(took), max(took) FROM @", ": 0:10:00, max(took): 1-02:00:00\n"),
+        ("SELECT count(*) FROM @ WHERE took > '10:00:00'", "= 2\n"),
+        ("SELECT who FROM @ WHERE coalesce(mixed, 0) > 10", "is not a number"),
+    ];
+    check("csv", &cases.map(|(query, expected)| (table, query, expected)));
+    check("csv", &[("n\n7.5\n", "SELECT n % 2 FROM @", "use mod(")]);
+}
+
+#[test]
+fn the_tables_that_a_pattern_fits_are_one_table() {
+    let scene = Scene::new(|home| {
+        home.config("secret_paths = ['runs/keys.csv']")
+            .file("runs/1.csv", "who,n\nEve,1\nFay,2\nTotal,3\n")
+            .file("runs/2.csv", "Second run\n\nN,Who\n10,Gus\n")
+            .file("runs/3.csv", "")
+            .file("runs/keys.csv", "who,n\nHal,1000\n")
+            .file("runs/old/1.csv", "who,n\nEve,100\n")
+            .file("runs/.copy/1.csv", "who,n\nEve,100\n")
+            .file("mixed/a.csv", "who,n\nEve,1\n")
+            .file("mixed/b.csv", "who,kg\nEve,1\n")
+    });
+    let [sums, deep, mixed, lines, none] = scene.run(
+        &[],
+        [
+            sql("SELECT file, sum(n) FROM 'runs/*.csv' GROUP BY 1"),
+            sql("SELECT sum(n) FROM 'runs/*/1.csv'"),
+            sql("SELECT count(*) FROM 'mixed/*.csv'"),
+            sql("SELECT count(line) FROM 'mixed/*.csv'"),
+            sql("SELECT count(*) FROM 'runs/*.tsv'"),
+        ],
+    );
+    holds(&sums, "\nruns/1.csv,3\nruns/2.csv,10\n[2 rows]\n[read 3 files: ");
+    holds(&sums, "[not searched: 1 secret]\n[runs/1.csv: line 4: left out, as the Total");
+    holds(&sums, "[runs/3.csv: empty]");
+    holds(&deep, "= 100\n[read 1 file: runs/old/1.csv]");
+    holds(&mixed, "mixed/a.csv and mixed/b.csv differ in their columns");
+    holds(&lines, "= 4\n");
+    holds(&none, "no file fits runs/*.tsv");
+}
+
+#[test]
 fn a_key_is_masked_by_the_name_of_its_column() {
     let keys = "{\"n\": 1, \"api_key\": \"q7Zk29xLw04mB8vT31sd\"}\n{\"n\": 2}\n";
     check("jsonl", &[(keys, "SELECT * FROM @", "1,[REDACTED:key]\n2,NULL\n")]);

@@ -42,7 +42,7 @@ pub(super) fn layer(dirs: Vec<PathBuf>, reader: &mut Reader<'_>) -> String {
     paths.dedup();
     let rows = paths.iter().filter_map(|path| {
         let text = reader.read(path)?;
-        row(&text, path)
+        row(&text::without_colours(&text), path)
             .inspect_err(|problem| {
                 reader.warnings.push(format!("skipped the skill {}: {problem}", path.display()))
             })

@@ -5,15 +5,14 @@
 use std::collections::BTreeMap;
 use std::io::Cursor;
 use std::ops::Range;
-use std::sync::LazyLock;
 
 use bytesize::ByteSize;
-use regex::Regex;
 use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::{Redraws, Text};
+use crate::message::text::without_colours;
 
 /// Lines that are shown from the start and from the end of a long output.
 const FIRST_LINES: usize = 8;
@@ -22,9 +21,6 @@ const LAST_LINES: usize = 4;
 const MAX_LINE: usize = 500;
 /// Stands for a line that is not source, in the text that an edit works on.
 const NOT_SOURCE: &str = "\0\n";
-
-static COLOURS: LazyLock<Regex> =
-    LazyLock::new(|| Regex::new("\x1b\\[[0-9;?]*[A-Za-z]").expect("the pattern is valid"));
 
 #[derive(Deserialize)]
 struct Stored<'a> {
@@ -196,7 +192,7 @@ impl Notebook {
 
     fn push_printed(&mut self, printed: &str) {
         let mut redraws = Redraws::default();
-        let mut bytes = redraws.push(COLOURS.replace_all(printed, "").as_bytes());
+        let mut bytes = redraws.push(without_colours(printed).as_bytes());
         bytes.extend(redraws.finish());
         let printed = String::from_utf8_lossy(&bytes);
         let count = printed.lines().count();

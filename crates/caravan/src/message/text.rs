@@ -1,6 +1,9 @@
 //! Judging text, and cutting it to size, always between characters.
 
 use std::borrow::Cow;
+use std::sync::LazyLock;
+
+use regex::Regex;
 
 /// The start of `text`, at most `bytes` long.
 pub(crate) fn head(text: &str, bytes: usize) -> &str {
@@ -19,6 +22,13 @@ pub(crate) fn clip(text: &str, bytes: usize) -> Cow<'_, str> {
         0 => Cow::Borrowed(text),
         omitted => Cow::Owned(format!("{kept}[… {omitted} bytes omitted]")),
     }
+}
+
+/// `text` without a terminal's codes for colours.
+pub(crate) fn without_colours(text: &str) -> Cow<'_, str> {
+    static COLOURS: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new("\x1b\\[[0-9;?]*[A-Za-z]").expect("the pattern is valid"));
+    if text.contains('\x1b') { COLOURS.replace_all(text, "") } else { text.into() }
 }
 
 /// A guess at the tokens in `text`, on the high side for what tokenizers handle badly.

@@ -6,11 +6,13 @@
 mod content;
 pub(crate) mod date;
 mod delimited;
+pub(crate) mod duration;
 mod json;
 mod layout;
 pub(crate) mod number;
 mod rows;
 mod sheet;
+mod stack;
 mod summary;
 pub(crate) mod survey;
 #[cfg(test)]

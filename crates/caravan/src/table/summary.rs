@@ -44,6 +44,7 @@ fn describe(name: &str, column: &Column) -> String {
         Kind::Number { .. } => "decimal",
         Kind::Flag => "boolean",
         Kind::Date(_) => "date",
+        Kind::Duration => "time",
         Kind::Code { .. } | Kind::Doubtful { .. } | Kind::Text => "text",
     };
     match column.missing {

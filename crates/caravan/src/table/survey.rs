@@ -5,7 +5,7 @@ use std::io;
 
 use super::number::{self, Mark};
 use super::rows::Occurrences;
-use super::{Checkpoint, Row, Table, date, quoted, total};
+use super::{Checkpoint, Row, Table, date, duration, quoted, total};
 
 /// How many of a column's first cells are compared for two spellings of one value.
 const COMPARED_CELLS: usize = 2000;
@@ -31,6 +31,8 @@ pub(crate) enum Kind {
     },
     /// In this format, or else year first.
     Date(Option<&'static str>),
+    /// Such as `9:30:00`, where not all are as long.
+    Duration,
     /// It looks like numbers or dates, but cannot be put in order as it is.
     Doubtful {
         /// The way out, as an SQL expression in which `{}` is the column.
@@ -173,6 +175,9 @@ struct Tally {
     is_uneven: bool,
     flags: usize,
     iso_dates: usize,
+    /// Cells such as `9:30`, and such as `9:30:00`.
+    short_times: usize,
+    long_times: usize,
     zone: Option<String>,
     other_zone: Option<Sample>,
     /// The formats that fit every date so far. It is `None` before the first.
@@ -221,6 +226,11 @@ impl Tally {
             }
             return;
         }
+        match duration::sort_key(cell).map(|_| cell.matches(':').count()) {
+            Some(1) => self.short_times += 1,
+            Some(_) => self.long_times += 1,
+            None => {}
+        }
         self.flags += usize::from(flag(cell).is_some());
         self.amounts += usize::from(number::is_decorated(cell) || cell.starts_with('='));
         let formats = self.formats.get_or_insert_with(|| date::FORMATS.to_vec());
@@ -262,6 +272,14 @@ impl Tally {
         };
         if self.flags == filled {
             return (Kind::Flag, None);
+        }
+        if self.is_uneven && self.short_times + self.long_times == filled {
+            // `squeue` writes `5:30` for minutes and seconds, and a clock for hours and minutes.
+            let remark = "some times have two parts and some three, so they sort as text";
+            return match self.short_times.min(self.long_times) {
+                0 => (Kind::Duration, None),
+                _ => (Kind::Text, Some(remark.into())),
+            };
         }
         if self.iso_dates == filled {
             return match &self.other_zone {
@@ -331,7 +349,8 @@ impl Tally {
         let reading = if mark == Mark::Point { point } else { comma };
         if let Some(sample) = &reading.respelled {
             // On a line of a log, `1 250` is two numbers.
-            if sample.cell.trim().contains(' ') && table.layout.first_line.is_none() {
+            let is_delimited = table.layout.first_line.is_some() || table.delimiter().is_some();
+            if sample.cell.trim().contains(' ') && !is_delimited {
                 return (Kind::Text, None);
             }
             let plain = mark.plain(&sample.cell).map(|(plain, _)| plain).unwrap_or_default();

@@ -26,7 +26,7 @@ fn a_binary_file_is_named_with_a_command_that_shows_it_and_is_never_edited() {
             .file("a.npy", npy)
             .file("raw", [1, 0, 0, 0, 2, 0, 0, 0, 3, 0, 0, 0])
     });
-    let [hdf, parquet, array, raw, patched, written] = scene.run(
+    let [hdf, parquet, array, raw, patched, written, book] = scene.run(
         &[],
         [
             read("my run.h5"),
@@ -35,6 +35,7 @@ fn a_binary_file_is_named_with_a_command_that_shows_it_and_is_never_edited() {
             read("raw"),
             patch("a.npy", "False", "True"),
             write("a.npy", "1 2 3"),
+            write("new.xlsx", "a,b"),
         ],
     );
     holds(&hdf, "it is an HDF5 file, not text. To see it, run: h5dump -H '/");
@@ -43,6 +44,7 @@ fn a_binary_file_is_named_with_a_command_that_shows_it_and_is_never_edited() {
     holds(&raw, "it is binary data");
     holds(&patched, "a.npy is unchanged: it is a NumPy array");
     holds(&written, "nothing was written");
+    holds(&book, "text is no spreadsheet");
     assert_eq!(scene.bytes("a.npy"), npy);
 }
 

@@ -18,7 +18,7 @@ const MAX_LINES: usize = 2000;
 const NOTICE_TOKENS: usize = 80;
 /// Bytes that are read past a cut and never shown, since they may end in half a key.
 const KEY_MARGIN: usize = 1024;
-/// Lines that come with a table's summary. A question about the rest is one for `query`.
+/// Lines that come with a table's summary. A question about the rest is one for `sql`.
 const TABLE_LINES: usize = 30;
 
 pub(super) struct ReadFile;

@@ -8,6 +8,7 @@ use encoding_rs::{Encoding, UTF_16BE};
 
 use crate::document::Form;
 use crate::document::notebook::Notebook;
+use crate::table;
 
 pub(super) struct Stored<'a> {
     file: &'a [u8],
@@ -43,6 +44,9 @@ impl<'a> Stored<'a> {
 
     /// For putting `content` in place of all of `file`.
     pub(super) fn whole(file: &'a [u8], path: &Path, content: &str) -> Result<Self, String> {
+        if file.is_empty() && table::is_spreadsheet(path) {
+            return Err("text is no spreadsheet. Write a .csv file, or make it with bash".into());
+        }
         if !matches!(Form::of(file, path), Form::Notebook) {
             return Self::of(file, path);
         }

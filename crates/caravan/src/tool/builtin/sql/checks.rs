@@ -15,9 +15,11 @@ use crate::tool::ToolError;
 const MAX_TOKENS: usize = 20_000;
 const MAX_FILES: usize = 200;
 const ARITHMETIC: [&str; 5] = ["+", "-", "*", "/", "%"];
-const ORDERING: [&str; 5] = ["<", "<=", ">", ">=", "between"];
+pub(super) const ORDERING: [&str; 5] = ["<", "<=", ">", ">=", "between"];
 const EQUALITY: [&str; 3] = ["=", "==", "in"];
 const INEQUALITY: [&str; 2] = ["!=", "<>"];
+/// The functions whose result is one of their arguments.
+pub(super) const PICKING: [&str; 5] = ["min", "max", "coalesce", "ifnull", "nullif"];
 const OF_NUMBERS: [&str; 6] = ["sum", "total", "avg", "median", "round", "abs"];
 const OF_DATES: [&str; 5] = ["date", "datetime", "strftime", "julianday", "unixepoch"];
 const GIVING_TEXT: [&str; 7] =
@@ -38,8 +40,8 @@ pub(super) fn statement(query: &Query) -> Result<(), ToolError> {
 /// A column or a call, with what stands around it.
 pub(super) struct Operand<'a> {
     tokens: &'a [Token],
-    first: usize,
-    last: usize,
+    pub(super) first: usize,
+    pub(super) last: usize,
     /// The name of the function in whose brackets it stands.
     function: Option<&'a Token>,
     is_sort_key: bool,
@@ -58,7 +60,7 @@ impl<'a> Operand<'a> {
         self.tokens[self.last].names(column)
     }
 
-    fn is_beside(&self, operators: &[&str]) -> bool {
+    pub(super) fn is_beside(&self, operators: &[&str]) -> bool {
         [self.before(1), self.after(1)].into_iter().flatten().any(|it| it.is(operators))
     }
 
@@ -67,6 +69,13 @@ impl<'a> Operand<'a> {
         self.function.is_some_and(|name| name.is(functions))
             && self.before(1).is_some_and(|it| it.is(&["(", ",", "distinct"]))
             && self.after(1).is_some_and(|it| it.is(&[")", ",", "as"]))
+    }
+
+    /// The call of one of `functions` of which it is a whole argument.
+    pub(super) fn call_among<'b>(&self, all: &'b [Self], functions: &[&str]) -> Option<&'b Self> {
+        // Operands are listed by their ends, so the first one around it is the innermost.
+        let later = &all[all.partition_point(|it| it.last <= self.last)..];
+        self.is_argument_of(functions).then(|| later.iter().find(|it| it.first < self.first))?
     }
 
     /// The number or text that one of `operators` compares it with.
@@ -138,6 +147,12 @@ pub(super) fn operators(query: &Query, sources: &[Source]) -> Result<Vec<String>
                     found.filter(|_| !(is_alias && operand.is_sort_key)).into_iter().flatten()
                 {
                     check_column(operand, name, column, query).map_err(ToolError::new)?;
+                    let call = operand.call_among(&operands, &PICKING);
+                    if let (Some(call), Kind::Doubtful { .. }) = (call, &column.kind)
+                        && call.compared_with(&EQUALITY).is_none()
+                    {
+                        check_column(call, name, column, query).map_err(ToolError::new)?;
+                    }
                     notes.extend(other_case(operand, name, column));
                 }
                 check_cast(operand, token).map_err(ToolError::new)?;
@@ -198,7 +213,14 @@ fn check_column(
         return Err(format!("a missing cell is NULL; write {name} IS NULL"));
     }
     let is_ordered = at.is_beside(&ORDERING) || at.is_argument_of(&["min", "max"]);
+    let is_one_of_several = at.is_argument_of(&["min", "max"]) && at.is_beside(&[","]);
     match &column.kind {
+        Kind::Number { is_whole: false, .. } if at.is_beside(&["%"]) => {
+            Err(format!("% would drop the decimals of {name}; use mod(a, b)"))
+        }
+        Kind::Code { .. } if is_one_of_several || at.is_argument_of(&["median", "percentile"]) => {
+            Err(format!("{name} is text, to keep its digits; use number({name})"))
+        }
         Kind::Number { .. } | Kind::Flag => {
             let other = text_in(&ORDERING).or(text_in(&EQUALITY)).or(text_in(&INEQUALITY));
             let is_plain = |text: &str| Mark::Point.plain(text).is_some_and(|(it, _)| it == text);
@@ -264,10 +286,12 @@ fn check_column(
                 false => Ok(()),
             }
         }
-        Kind::Text if is_computed || at.is_compared_with(TokenKind::Number, &ORDERING) => {
+        Kind::Text | Kind::Duration
+            if is_computed || at.is_compared_with(TokenKind::Number, &ORDERING) =>
+        {
             Err(format!("{name} holds text, not numbers; number({name}) gives those that it has"))
         }
-        Kind::Text | Kind::Code { .. } | Kind::Empty => Ok(()),
+        Kind::Text | Kind::Duration | Kind::Code { .. } | Kind::Empty => Ok(()),
     }
 }
 

@@ -13,7 +13,7 @@ use super::result::{Cell, Sink};
 use super::scan::{MAX_SCANS, Scanned};
 use super::source::Source;
 use super::spellings::Spellings;
-use super::{Limit, checks, functions};
+use super::{Limit, checks, functions, order};
 use crate::table::MAX_ROW;
 use crate::table::survey::Kind;
 use crate::tool::ToolError;
@@ -23,8 +23,6 @@ use crate::tool::builtin::count;
 const MAX_MEMORY: usize = 1_000_000_000;
 /// How many of SQLite's steps come between two looks at the clock.
 const CHECK_EVERY: i32 = 2000;
-/// The functions whose result is one of their arguments.
-const PICKING: [&str; 5] = ["min", "max", "coalesce", "ifnull", "nullif"];
 
 /// A column of the result.
 struct Selected {
@@ -54,6 +52,7 @@ pub(super) fn run(
     sources.iter_mut().try_for_each(|source| source.take_survey(limit))?;
     let mut notes = checks::operators(&query, &sources)?;
     watch_spellings(&query, &selected, &mut sources);
+    order::keep(&mut query, &sources);
 
     let run = Run { query: &query, sources: Arc::new(sources), selected, limit };
     let is_rescanned = |source: &Source| source.scans.swap(0, Ordering::Relaxed) > MAX_SCANS;
@@ -135,7 +134,7 @@ fn selected(
 
 fn watch_spellings(query: &Query, selected: &[Selected], sources: &mut [Source]) {
     let mut picked = checks::operands(query);
-    picked.retain(|operand| operand.is_argument_of(&PICKING));
+    picked.retain(|operand| operand.is_argument_of(&checks::PICKING));
     // SQLite tells the origin of only one part of a union.
     let is_union = query.has(&["union"]);
     let tables = if is_union { sources.len() } else { 1 };

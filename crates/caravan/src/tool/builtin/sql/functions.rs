@@ -10,7 +10,7 @@ use rusqlite::{Connection, Error, Result};
 use super::sum;
 use crate::table::number::Mark;
 use crate::table::survey::Kind;
-use crate::table::{date, quoted};
+use crate::table::{date, duration, quoted};
 
 pub(super) const FLAGS: FunctionFlags =
     FunctionFlags::SQLITE_UTF8.union(FunctionFlags::SQLITE_DETERMINISTIC);
@@ -28,6 +28,10 @@ pub(super) fn register(db: &Connection) -> Result<()> {
 
     db.create_collation("value", by_value)?;
     db.create_collation("value_then_text", |a, b| by_value(a, b).then_with(|| a.cmp(b)))?;
+    db.create_collation("duration", |a, b| {
+        let key = |text| duration::sort_key(text).ok_or(text);
+        key(a).cmp(&key(b))
+    })?;
     for format in date::FORMATS.into_iter().map(Some).chain([None]) {
         db.create_collation(collation(&Kind::Date(format)).as_str(), move |a, b| {
             date::sort_key(a, format).cmp(&date::sort_key(b, format))
@@ -41,6 +45,7 @@ pub(super) fn collation(kind: &Kind) -> String {
     match kind {
         Kind::Code { is_even: true } => "value".into(),
         Kind::Code { .. } | Kind::Doubtful { .. } => "value_then_text".into(),
+        Kind::Duration => "duration".into(),
         // SQLite ignores the letter case of a name, and so would take `%Y` for `%y`.
         Kind::Date(format) => {
             format!("date {:?}", date::FORMATS.iter().position(|known| Some(*known) == *format))

@@ -6,12 +6,11 @@ use std::sync::Arc;
 
 use bstr::ByteSlice;
 
-use super::Limit;
+use super::pattern::Matches;
 use super::query::Query;
 use crate::fs::Opener;
 use crate::table::{self, Content, Records, Row, Table, Text};
-use crate::tool::builtin::{count, grep, skipped};
-use crate::tool::{Context, ToolError};
+use crate::tool::builtin::count;
 
 const MAX_ENTRIES: usize = 100_000;
 /// The columns `word1` to this one exist.
@@ -46,38 +45,11 @@ pub(super) fn of_file(content: Content, query: &Query) -> Table {
     Table::of_records(names, move || Ok(Box::new(Lines::new(content.text()?, "", &parts))))
 }
 
-/// The lines of the files under `folder` whose names fit `pattern`.
-pub(super) fn of_files(
-    folder: &Path,
-    pattern: &str,
-    query: &Query,
-    cx: &Context,
-    limit: &Limit,
-) -> Result<Table, ToolError> {
-    if table::is_named_as_table(Path::new(pattern)) && !are_asked_for(query) {
-        return Err(ToolError::new(
-            "a pattern gives only the columns file and line; name each table, and join them with UNION ALL",
-        ));
-    }
-    let root = cx.resolved(folder)?;
-    root.read_dir().map_err(|error| cx.unreadable(folder, &error))?;
-    let mut files = Vec::new();
-    let mut walk = grep::files(root, Some(pattern), false, cx)?;
-    for path in &mut walk {
-        limit.check().map_err(ToolError::new)?;
-        if files.len() == MAX_ENTRIES {
-            return Err(ToolError::new(format!(
-                "over {MAX_ENTRIES} files fit {pattern}; use grep"
-            )));
-        }
-        files.push((skipped::name(&path, cx), path));
-    }
+pub(super) fn of_files(Matches { files, unsearched }: Matches, query: &Query) -> Table {
     let files: Arc<[_]> = files.into();
-    let unsearched =
-        skipped::notice(&walk.skipped, cx).map(|it| it.trim_matches(['[', ']']).to_owned());
     let (names, parts): (_, Vec<_>) =
         [("file".into(), Part::File)].into_iter().chain(parts(query)).unzip();
-    Ok(Table::of_records(names, move || {
+    Table::of_records(names, move || {
         let (opener, current, next, searched, lines, skipped) = Default::default();
         let (files, parts, unsearched) = (files.clone(), parts.clone(), unsearched.clone());
         Ok(Box::new(Files {
@@ -91,7 +63,7 @@ pub(super) fn of_files(
             lines,
             skipped,
         }))
-    }))
+    })
 }
 
 struct Lines {

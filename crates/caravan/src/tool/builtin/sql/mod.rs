@@ -7,6 +7,8 @@ mod checks;
 mod engine;
 mod functions;
 mod lines;
+mod order;
+mod pattern;
 mod query;
 mod result;
 mod scan;

@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use crate::table;
+use crate::table::{self, Header, Options};
 
 /// What `/` becomes, since SQLite would make 3 of `7 / 2`.
 pub(super) const EXACT_DIVISION: &str = "*1.0/";
@@ -40,6 +40,9 @@ pub(super) struct Token {
     /// Without its quotes.
     pub(super) text: String,
     place: Range<usize>,
+    /// What SQLite gets before and after it.
+    pub(super) before: String,
+    pub(super) after: String,
 }
 
 impl Token {
@@ -56,6 +59,7 @@ impl Token {
 }
 
 /// Such as `a.csv`, `b.xlsx#May#header=3` or `logs/*.out`.
+#[derive(Clone)]
 pub(super) struct FileReference {
     pub(super) written: String,
     /// With a `pattern`, its folder.
@@ -75,8 +79,13 @@ impl FileReference {
         let mut splits = rest.match_indices('#').map(|(at, _)| (&rest[..at], &rest[at + 1..]));
         let sheet = splits.find(|(file, _)| table::is_spreadsheet(Path::new(file)));
         let file = sheet.map_or(rest, |(file, _)| file);
-        let (folder, name) = file.rsplit_once('/').unwrap_or((".", file));
-        let pattern = name.contains('*').then(|| name.to_owned());
+        let name = file.rsplit('/').next().unwrap_or(file);
+        let wild = file.find('*').map(|at| file[..at].rfind('/').map_or(0, |slash| slash + 1));
+        let (path, pattern) = match wild.map(|at| file.split_at(at)) {
+            Some(("", pattern)) => ("./", Some(pattern.to_owned())),
+            Some((folder, pattern)) => (folder, Some(pattern.to_owned())),
+            None => (file, None),
+        };
         let stem = sheet.map_or(name.split('.').next().unwrap_or_default(), |(_, sheet)| sheet);
         let is_taken =
             |name: &str| earlier.iter().any(|it| it.table_name.eq_ignore_ascii_case(name));
@@ -86,12 +95,17 @@ impl FileReference {
         }
         Self {
             written: written.to_owned(),
-            path: if pattern.is_some() { format!("{folder}/").into() } else { file.into() },
+            path: path.into(),
             pattern,
             sheet: sheet.map(|(_, sheet)| sheet.to_owned()),
             header_line: header.map(|(_, line)| line),
             table_name,
         }
+    }
+
+    pub(super) fn options(&self) -> Options<'_> {
+        let header = self.header_line.map_or(Header::Find, Header::Line);
+        Options { sheet: self.sheet.as_deref(), header }
     }
 }
 
@@ -116,7 +130,8 @@ impl Query {
             at = place.end;
             let kind = if path.is_some() { Some(TokenKind::Word) } else { kind_of(written) };
             let Some(kind) = kind else { continue };
-            let mut token = Token { kind, text: unquoted(written, kind), place };
+            let (before, after) = Default::default();
+            let mut token = Token { kind, text: unquoted(written, kind), place, before, after };
             let is_path = kind == TokenKind::QuotedName && token.text.contains(['.', '/']);
             if is_table_next && (path.is_some() || is_path || kind == TokenKind::Text) {
                 token.kind = TokenKind::File(query.file_number(&token.text));
@@ -178,9 +193,14 @@ impl Query {
                 (_, Some(file)) => quoted_name(&file.table_name),
                 (TokenKind::QuotedName, _) => quoted_name(&token.text),
                 _ if token.is(&["/"]) => EXACT_DIVISION.into(),
-                _ => continue,
+                _ => self.text[token.place.clone()].into(),
             };
-            sql.extend([&self.text[copied..token.place.start], &replacement]);
+            sql.extend([
+                &self.text[copied..token.place.start],
+                &token.before,
+                &replacement,
+                &token.after,
+            ]);
             copied = token.place.end;
         }
         sql + &self.text[copied..]

@@ -1,13 +1,15 @@
 //! A file or a folder that a query reads, and what is known of its columns.
 
 use std::io;
+use std::path::Path;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 
+use super::pattern::{self, Matches};
 use super::query::{FileReference, Query, TokenKind};
 use super::spellings::Spellings;
 use super::{Limit, lines};
 use crate::table::survey::{Column, Survey};
-use crate::table::{self, Content, Header, Options, Table};
+use crate::table::{self, Content, Table};
 use crate::tool::builtin::count;
 use crate::tool::{Context, ToolError};
 
@@ -39,7 +41,7 @@ impl Source {
     ) -> Result<Self, ToolError> {
         let failed = |error: io::Error| cx.unreadable(&file.path, &error);
         let table = match &file.pattern {
-            Some(pattern) => lines::of_files(&file.path, pattern, query, cx, limit)?,
+            Some(pattern) => open_files(file, pattern, query, cx, limit)?,
             None if cx.resolved(&file.path)?.is_dir() => {
                 lines::of_folder(&file.written, cx.resolved(&file.path)?).map_err(failed)?
             }
@@ -133,18 +135,36 @@ impl Source {
     }
 }
 
+/// Whether the query does not ask for lines, or may mean a column of that name.
+fn serves(table: &Table, query: &Query) -> bool {
+    !lines::are_asked_for(query) || table.names().iter().any(|it| it.eq_ignore_ascii_case("line"))
+}
+
+fn open_files(
+    file: &FileReference,
+    pattern: &str,
+    query: &Query,
+    cx: &Context,
+    limit: &Limit,
+) -> Result<Table, ToolError> {
+    if table::is_named_as_table(Path::new(pattern)) || file.header_line.is_some() {
+        match pattern::tables(file, pattern, cx, limit) {
+            Ok(table) if serves(&table, query) => return Ok(table),
+            Err(error) if !lines::are_asked_for(query) => return Err(error),
+            _ => {}
+        }
+    }
+    Ok(lines::of_files(Matches::find(&file.path, pattern, cx, limit)?, query))
+}
+
 /// A file that is not named as a table is one only if it plainly is, and its lines are not asked for.
 fn open_file(content: Content, file: &FileReference, query: &Query) -> io::Result<Table> {
-    let header = file.header_line.map_or(Header::Find, Header::Line);
-    let options = Options { sheet: file.sheet.as_deref(), header };
+    let options = file.options();
     if table::is_named_as_table(&file.path) || file.header_line.is_some() {
         return Table::open(content, &options);
     }
-    let has_column = |table: &Table| table.names().iter().any(|it| it.eq_ignore_ascii_case("line"));
     match Table::open(content.clone(), &options) {
-        Ok(table) if table.is_regular() && (!lines::are_asked_for(query) || has_column(&table)) => {
-            Ok(table)
-        }
+        Ok(table) if table.is_regular() && serves(&table, query) => Ok(table),
         _ => Ok(lines::of_file(content, query)),
     }
 }

@@ -1,0 +1,80 @@
+//! The files that a pattern such as `runs/*.csv` stands for.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use super::Limit;
+use super::query::FileReference;
+use crate::fs::Opener;
+use crate::table::Table;
+use crate::tool::builtin::{count, grep, skipped};
+use crate::tool::{Context, ToolError};
+
+const MAX_FILES: usize = 100_000;
+
+pub(super) struct Matches {
+    /// Each as it is shown, and resolved.
+    pub(super) files: Vec<(String, PathBuf)>,
+    /// What the pattern fits and `files` lacks, such as links.
+    pub(super) unsearched: Option<String>,
+}
+
+impl Matches {
+    /// As in `.gitignore`, a `pattern` without a `/` fits a name at any depth under `folder`.
+    pub(super) fn find(
+        folder: &Path,
+        pattern: &str,
+        cx: &Context,
+        limit: &Limit,
+    ) -> Result<Self, ToolError> {
+        let root = cx.resolved(folder)?;
+        root.read_dir().map_err(|error| cx.unreadable(folder, &error))?;
+        let mut files = Vec::new();
+        let mut walk = grep::files(root, Some(pattern), false, cx)?;
+        for path in &mut walk {
+            limit.check().map_err(ToolError::new)?;
+            if files.len() == MAX_FILES {
+                return Err(ToolError::new(format!("over {MAX_FILES} files fit; use grep")));
+            }
+            files.push((skipped::name(&path, cx), path));
+        }
+        let notice = skipped::notice(&walk.skipped, cx);
+        Ok(Self { files, unsearched: notice.map(|it| it.trim_matches(['[', ']']).to_owned()) })
+    }
+}
+
+/// The tables that `pattern` fits as it would in a shell, as one. A copy in a folder below, or in
+/// `.ipynb_checkpoints`, would otherwise be counted twice.
+pub(super) fn tables(
+    file: &FileReference,
+    pattern: &str,
+    cx: &Context,
+    limit: &Limit,
+) -> Result<Table, ToolError> {
+    let mut matches = Matches::find(&file.path, &format!("/{pattern}"), cx, limit)?;
+    let root = cx.resolved(&file.path)?;
+    let is_hidden = |path: &Path| path.iter().any(|it| it.as_encoded_bytes().starts_with(b"."));
+    if !is_hidden(Path::new(pattern)) {
+        matches.files.retain(|(_, path)| !path.strip_prefix(root).is_ok_and(is_hidden));
+    }
+    matches.files.sort();
+    let (names, paths): (Vec<_>, Vec<_>) = matches.files.into_iter().unzip();
+    if names.is_empty() {
+        let unsearched = matches.unsearched.map(|it| format!("; {it}")).unwrap_or_default();
+        let advice = "** stands for folders at any depth";
+        return Err(ToolError::new(format!(
+            "no file fits {} ({advice}){unsearched}",
+            file.written
+        )));
+    }
+    let listed = skipped::listed(&names, names.len(), ", ");
+    let read = format!("read {}: {listed}", count(names.len(), "file"));
+    let notes = [read].into_iter().chain(matches.unsearched).collect();
+    let reference = file.clone();
+    let open = move |at: usize| {
+        Table::open(Opener::default().open(paths[at].clone())?.into(), &reference.options())
+    };
+    let failed =
+        |error: io::Error| ToolError::new(format!("cannot read {}: {error}", file.written));
+    Table::stacked(names, open, notes, &|| limit.check()).map_err(failed)
+}
