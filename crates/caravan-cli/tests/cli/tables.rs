@@ -108,6 +108,13 @@ fn a_table_gives_the_clean_files_result_however_it_was_saved() {
                 "SELECT * FROM @",
                 "n,m\n1.10,NULL\nNULL,NULL\n2,2\n",
             ),
+            ("{\"n\": {\"0\": 4, \"1\": 5}}", count, "= 1\n[it is one object, so one row"),
+            ("{\"n\": {\"0\": 4, \"1\": 5}}", "SELECT sum(value) FROM @, json_each(n)", "= 9\n"),
+            (
+                "{\"n\": \"é\"}\n{\"n\": \"e\u{301}\"}\n",
+                "SELECT DISTINCT n FROM @",
+                "differ in how a letter is encoded",
+            ),
             ("{\"ok\": true}\n{\"ok\": false}\n", "SELECT * FROM @ WHERE ok", "ok = true\n"),
             ("{\"a\": {\"b\": 3}}\n", "SELECT a ->> 'b' AS b FROM @", "b = 3\n"),
         ],
@@ -196,7 +203,13 @@ fn a_column_keeps_its_order_through_a_function() {
         ("SELECT who FROM @ WHERE coalesce(mixed, 0) > 10", "is not a number"),
     ];
     check("csv", &cases.map(|(query, expected)| (table, query, expected)));
-    check("csv", &[("n\n7.5\n", "SELECT n % 2 FROM @", "use mod(")]);
+    check(
+        "csv",
+        &[
+            ("n\n7.5\n", "SELECT n % 2 FROM @", "use mod("),
+            ("t\n9 days 01:00:00\n10 days 00:00:00\n", "SELECT max(t) FROM @", "= 10 days"),
+        ],
+    );
 }
 
 #[test]

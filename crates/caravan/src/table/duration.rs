@@ -1,9 +1,11 @@
-//! Times and durations such as `9:30` and Slurm's `1-02:00:00`, which do not sort as text.
+//! Times and durations such as `9:30`, Slurm's `1-02:00:00` and Python's `2 days, 3:00:00`, which
+//! do not sort as text.
 
 /// Its hours, and the rest without its last zeros, which sort as the durations do.
 pub(crate) fn sort_key(cell: &str) -> Option<(u64, &str)> {
     let (whole, rest) = cell.split_once(':')?;
-    let (days, hours) = whole.split_once('-').unwrap_or(("0", whole));
+    let mut after_days = ["-", " days ", " days, ", " day, "].into_iter();
+    let (days, hours) = after_days.find_map(|it| whole.split_once(it)).unwrap_or(("0", whole));
     let is_clock = match rest.as_bytes() {
         [b'0'..=b'5', b'0'..=b'9'] => true,
         [b'0'..=b'5', b'0'..=b'9', b':' | b'.', more @ ..] => {

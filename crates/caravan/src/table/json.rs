@@ -30,11 +30,14 @@ pub(super) struct Objects {
     names: Vec<String>,
     places: HashMap<String, usize>,
     is_in_array: bool,
+    count: usize,
+    has_nested: bool,
 }
 
 impl Objects {
     pub(super) fn new(text: Text) -> Self {
-        Self { text, names: Vec::new(), places: HashMap::new(), is_in_array: false }
+        let (names, places) = Default::default();
+        Self { text, names, places, is_in_array: false, count: 0, has_nested: false }
     }
 
     /// Goes on to the `{` of the next object. It is false at the end.
@@ -115,6 +118,7 @@ impl Records for Objects {
         let fields: IndexMap<String, &RawValue> =
             serde_json::from_str(&object).map_err(not_json)?;
         row.line = line;
+        self.count += 1;
         for (name, value) in fields {
             let place = *self.places.entry(name).or_insert_with_key(|name| {
                 self.names.push(name.clone());
@@ -128,7 +132,10 @@ impl Records for Objects {
                 text if text.starts_with('"') => {
                     row.set(place, &serde_json::from_str::<String>(text).map_err(not_json)?);
                 }
-                other => row.set(place, other),
+                other => {
+                    self.has_nested |= other.starts_with(['{', '[']);
+                    row.set(place, other);
+                }
             }
         }
         Ok(true)
@@ -136,5 +143,12 @@ impl Records for Objects {
 
     fn names(&self) -> Option<&[String]> {
         Some(&self.names)
+    }
+
+    /// pandas saves a whole table as one object, unless it is told otherwise.
+    fn notes(&self) -> Vec<String> {
+        let note = "it is one object, so one row; `, json_each(COLUMN)` after the file gives a \
+                    row for each key and value in a column";
+        (self.count == 1 && self.has_nested).then(|| note.into()).into_iter().collect()
     }
 }

@@ -3,6 +3,8 @@
 use std::collections::HashMap;
 use std::io;
 
+use icu_normalizer::ComposingNormalizer;
+
 use super::number::{self, Mark};
 use super::rows::Occurrences;
 use super::{Checkpoint, Row, Table, date, duration, quoted, total};
@@ -306,7 +308,12 @@ impl Tally {
             };
         }
         let twins = self.twins.as_ref().map(|(one, other)| {
-            let cause = if one.to_lowercase() == other.to_lowercase() { "case" } else { "spaces" };
+            let letters = |text: &str| text.to_lowercase().replace(char::is_whitespace, "");
+            let cause = match letters(one) == letters(other) {
+                true if one.to_lowercase() == other.to_lowercase() => "case",
+                true => "spaces",
+                false => "how a letter is encoded",
+            };
             format!(
                 "{} and {} differ in {cause}, and count as two values",
                 quoted(one),
@@ -371,8 +378,9 @@ impl Tally {
     }
 }
 
-/// Without the letter case and the kinds of space that a reader would not notice.
+/// Without the letter case, the kinds of space and the forms of a letter that a reader would not notice.
 pub(crate) fn comparable(cell: &str) -> String {
+    let cell = ComposingNormalizer::new_nfkc().normalize(cell);
     cell.split_whitespace().collect::<Vec<_>>().join(" ").to_lowercase()
 }
 
