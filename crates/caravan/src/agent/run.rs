@@ -314,7 +314,7 @@ impl<'a> Run<'a> {
 
     async fn report_changes(&mut self, state: RunState) {
         let Some(Changes { git }) = self.changes.take() else { return };
-        if let Some(warning) = git.and_then(|git| git.warning()) {
+        if let Some(warning) = git.and_then(|git| git.end_run()) {
             self.events.log(Level::Warn, warning);
         }
         let Some(store) = self.agent.undo.clone() else { return };

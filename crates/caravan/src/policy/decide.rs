@@ -7,8 +7,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use super::install::{self, Variables};
 use super::shell::{Command, Script};
 use super::{
-    Answer, Decision, GitGuard, Mode, Operation, Question, Risk, Route, Rules, Workspace, rules,
-    safe_commands,
+    Answer, Decision, GitGuard, Mode, Operation, Question, Risk, Route, Rules, Workspace, planted,
+    rules, safe_commands,
 };
 use crate::sandbox::{Confinement, Sandbox};
 
@@ -106,7 +106,7 @@ impl Policy {
             // Variables can make a program load other code, and dropping them would change the call.
             if !script.is_complete || command.sets_variables || command.is_in_function {
                 None
-            } else if rules::starts_with_any(known, rules::slurm_queries()) {
+            } else if rules::is_slurm_query(command) {
                 Some(Route::Query)
             } else {
                 rules::starts_with_any(known, allowed.iter().map(String::as_str))
@@ -120,6 +120,11 @@ impl Policy {
     pub(crate) fn forbids(&self, words: Vec<String>) -> Option<String> {
         let commands = vec![Command { words, ..Command::default() }];
         self.denial(&Script { commands, ..Script::default() })
+    }
+
+    /// Why allowed commands with these names may not leave the sandbox from `dir`. It blocks.
+    pub(crate) fn planted_program(&self, names: &[&str], dir: &Path) -> Option<String> {
+        planted::program(names, dir, &self.workspace)
     }
 
     fn denial(&self, script: &Script) -> Option<String> {
@@ -240,7 +245,9 @@ impl Policy {
             return Decision::Deny(reason);
         }
         let allowed = self.allowed_prefixes();
-        let allowed = allowed.iter().map(String::as_str);
+        let is_in = |command: &Command, prefixes: &[String]| {
+            rules::starts_with_any(&command.words, prefixes.iter().map(String::as_str))
+        };
         let ask = |reason: &str| Decision::Ask {
             reason: reason.into(),
             remedy: ADD_RULE,
@@ -248,10 +255,18 @@ impl Policy {
         };
         if self.mode == Mode::Auto {
             Decision::Allow(Route::Host)
-        } else if rules::all_match(&script, rules::slurm_queries()) {
+        } else if rules::runs_only(&script, rules::is_slurm_query) {
             Decision::Allow(Route::Query)
-        } else if rules::all_match(&script, allowed.chain(rules::slurm_queries())) {
-            Decision::Allow(Route::Host)
+        } else if rules::runs_only(&script, |it| rules::is_slurm_query(it) || is_in(it, &allowed)) {
+            let names: Vec<_> = script.commands.iter().map(|it| it.words[0].as_str()).collect();
+            match self.planted_program(&names, dir) {
+                Some(reason) => Decision::Ask {
+                    reason,
+                    remedy: "check that file and start again",
+                    route: Route::Host,
+                },
+                None => Decision::Allow(Route::Host),
+            }
         } else if self.mode == Mode::Ask {
             ask("it runs a command on the host")
         } else if self.sandbox.is_some() {
@@ -266,7 +281,7 @@ impl Policy {
             } else {
                 ask("it asks to run outside the sandbox")
             }
-        } else if rules::all_match(&script, self.rules.safe_commands.iter().map(String::as_str))
+        } else if rules::runs_only(&script, |it| is_in(it, &self.rules.safe_commands))
             && safe_commands::arguments_are_safe(command, &script, dir, &self.workspace)
         {
             Decision::Allow(Route::Query)

@@ -25,18 +25,26 @@ const REFUSED: &str = ".refused-";
 const HARMLESS: [&str; 2] = ["branch", "user"];
 
 /// What `git init` and `git clone` write besides, which a new config may keep.
-const INITIAL: [(&str, &str); 11] = [
+const INITIAL: &[(&str, &str)] = &[
     ("core", "bare"),
     ("core", "filemode"),
     ("core", "ignorecase"),
     ("core", "logallrefupdates"),
     ("core", "precomposeunicode"),
     ("core", "repositoryformatversion"),
+    ("core", "sharedrepository"),
     ("core", "symlinks"),
     ("extensions", "objectformat"),
+    ("extensions", "partialclone"),
     ("extensions", "refstorage"),
+    ("receive", "denynonfastforwards"),
     ("remote", "fetch"),
+    ("remote", "partialclonefilter"),
+    ("remote", "promisor"),
+    ("remote", "tagopt"),
     ("remote", "url"),
+    ("submodule", "active"),
+    ("submodule", "url"),
 ];
 
 /// The state of those files at one moment.
@@ -127,15 +135,21 @@ impl GitGuard {
         Some(outcomes.collect::<Vec<_>>().join("; ")).filter(|text| !text.is_empty())
     }
 
-    /// For the end of a run, in which a job or a call that the user approved may have made changes.
-    pub(crate) fn warning(&self) -> Option<String> {
-        let names: Vec<_> = self.planted().iter().map(|path| self.shown(path)).collect();
-        (!names.is_empty()).then(|| {
+    /// Sets aside what is never right, and warns of the rest: besides a job, a call that the user
+    /// approved may have made the change. It blocks.
+    pub(crate) fn end_run(&self) -> Option<String> {
+        let is_forbidden = |path: &PathBuf| self.watched.get(path) == Some(&Role::Forbidden);
+        let (forbidden, others): (Vec<_>, Vec<_>) =
+            self.planted().into_iter().partition(is_forbidden);
+        let names: Vec<_> = others.iter().map(|path| self.shown(path)).collect();
+        let warning = (!names.is_empty()).then(|| {
             format!(
                 "this run changed {}, which can make git run programs: read it before you use git here",
                 names.join(", ")
             )
-        })
+        });
+        let sentences = self.take_back(&forbidden).into_iter().chain(warning);
+        sentences.reduce(|first, second| format!("{first}; {second}"))
     }
 
     fn take_back_one(&self, path: &Path) -> io::Result<PathBuf> {

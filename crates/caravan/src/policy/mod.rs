@@ -11,6 +11,7 @@ mod grants;
 mod hook;
 mod install;
 mod mode;
+mod planted;
 mod redact;
 mod rules;
 mod safe_commands;

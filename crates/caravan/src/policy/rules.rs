@@ -34,12 +34,9 @@ pub struct Rules {
     pub read_before_write: bool,
 }
 
-/// Whether `script` does nothing but run commands that start with one of `prefixes`.
-pub(super) fn all_match<'a>(
-    script: &Script,
-    prefixes: impl Iterator<Item = &'a str> + Clone,
-) -> bool {
-    script.plain && script.commands.iter().all(|it| starts_with_any(&it.words, prefixes.clone()))
+/// Whether `script` does nothing but run commands that pass `test`.
+pub(super) fn runs_only(script: &Script, test: impl Fn(&Command) -> bool) -> bool {
+    script.plain && script.commands.iter().all(test)
 }
 
 pub(super) fn starts_with_any<'a>(
@@ -49,8 +46,19 @@ pub(super) fn starts_with_any<'a>(
     prefixes.filter_map(shlex::split).any(|prefix| !prefix.is_empty() && words.starts_with(&prefix))
 }
 
-pub(super) fn slurm_queries<'a>() -> impl Iterator<Item = &'a str> + Clone {
-    SLURM_QUERIES.iter().copied()
+/// Whether it is one of the queries, whatever the shell makes of the words that it expands.
+pub(super) fn is_slurm_query(command: &Command) -> bool {
+    const SWITCHES: &[&str] = &["-a", "--all", "-d", "-dd", "--details", "-o", "--oneliner"];
+    let known = &command.words[..command.literal_words];
+    // `scontrol show hostlist` prints any file that it is given, hidden ones too.
+    let has_safe_subject = || {
+        let subject = known[2..].iter().find(|word| !SWITCHES.contains(&word.as_str()));
+        subject.map(|word| word.to_ascii_lowercase()).is_some_and(|word| {
+            word.starts_with(|c: char| c.is_ascii_lowercase()) && !word.starts_with("hostl")
+        })
+    };
+    starts_with_any(known, SLURM_QUERIES.iter().copied())
+        && (known[0] != "scontrol" || has_safe_subject())
 }
 
 pub(super) fn names_host(rules: &[String], host: &str) -> bool {
@@ -138,6 +146,19 @@ pub(super) fn prefix_of(script: &Script) -> Option<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn no_query_prints_a_file() {
+        let is_query = |text: &str| is_slurm_query(&Script::parse(text).commands[0]);
+        for rest in ["job $ID", "-d job=7", "hostnames $NODES", "config"] {
+            assert!(is_query(&format!("scontrol show {rest}")), "{rest}");
+        }
+        for rest in
+            ["hostlist /f", "HOSTL=/f", "-o hostlistsorted /f", "-M a hostlist /f", "$A", "h*"]
+        {
+            assert!(!is_query(&format!("scontrol show {rest}")), "{rest}");
+        }
+    }
 
     #[test]
     fn deny_sees_through_paths_wrappers_and_shells() {

@@ -7,6 +7,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{OnceLock, PoisonError, RwLock, RwLockReadGuard};
+use std::time::SystemTime;
 
 use tokio::sync::watch;
 
@@ -67,6 +68,7 @@ impl Boundary {
 pub struct Workspace {
     root: PathBuf,
     home: Option<PathBuf>,
+    opened: SystemTime,
     /// Holds the confined commands' `tmp`. The rest of it is out of their reach.
     scratch: PathBuf,
     keep_scratch: AtomicBool,
@@ -104,6 +106,7 @@ impl Workspace {
         let tool_cache = boundary.tool_cache.filter(|cache| fs::create_private_dir(cache).is_ok());
         let mut workspace = Self {
             home: std::env::home_dir().as_ref().map(resolved),
+            opened: SystemTime::now(),
             scratch: scratch.keep().canonicalize()?,
             keep_scratch: AtomicBool::new(false),
             endings: watch::Sender::new(()),
@@ -156,6 +159,11 @@ impl Workspace {
     /// The directory, with symlinks resolved.
     pub fn root(&self) -> &Path {
         &self.root
+    }
+
+    /// A time before any command here.
+    pub(super) fn opened(&self) -> SystemTime {
+        self.opened
     }
 
     /// What a confined command may touch.

@@ -22,6 +22,7 @@ pub(super) const LONGEST_ENDING: Duration = GRACE.saturating_mul(3);
 /// Has a supervisor end its command. No scheduler or shell sends this signal for another reason.
 pub(super) const END: Signal = Signal::VTALARM;
 
+const HELPERS_END_WITHIN: Duration = Duration::from_millis(250);
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 /// A child in a session of its own, with no terminal.
@@ -98,6 +99,14 @@ impl Process {
         match self.report {
             Some(report) => Ok(report.status),
             None => self.child.wait().await,
+        }
+    }
+
+    /// Gives what the ended command has left a moment to follow it, as the helpers of `git commit`
+    /// and of Python's `multiprocessing` do.
+    pub(crate) async fn wait_for_helpers(&mut self) {
+        if self.is_supervised() && self.is_running() {
+            let _ = timeout(HELPERS_END_WITHIN, self.child.wait()).await;
         }
     }
 

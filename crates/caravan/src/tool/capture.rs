@@ -96,7 +96,8 @@ impl Capture {
             .collect();
         bytes.reverse();
         let secrets = self.bench.policy.workspace().secrets();
-        text::tail(&secrets.redact(String::from_utf8_lossy(&bytes).into_owned()), SHOWN).to_owned()
+        let masked = secrets.redact(String::from_utf8_lossy(&bytes).into_owned());
+        text::tail(without_unfinished_key(&masked), SHOWN).to_owned()
     }
 
     /// Writes out what has come so far, as far as it was kept.
@@ -193,6 +194,14 @@ fn named_by_content(path: &Path, hash: blake3::Hash) -> io::Result<PathBuf> {
     std::fs::rename(path, &named).map(|()| named)
 }
 
+/// A buffer may be flushed in the middle of a key, whose first half masking does not recognise.
+fn without_unfinished_key(text: &str) -> &str {
+    let before = text.trim_end_matches(|c: char| c.is_ascii_alphanumeric() || "_-+/".contains(c));
+    let last = &text[before.len()..];
+    let is_mixed = last.contains(char::is_numeric) && last.contains(char::is_alphabetic);
+    if last.len() >= 8 && is_mixed { before } else { text }
+}
+
 fn collapse(output: &str) -> String {
     let lines: Vec<_> = output.split_inclusive('\n').collect();
     let mut collapsed = String::new();
@@ -204,4 +213,17 @@ fn collapse(output: &str) -> String {
         }
     }
     collapsed
+}
+
+#[cfg(test)]
+mod tests {
+    use super::without_unfinished_key;
+
+    #[test]
+    fn live_output_waits_for_the_end_of_what_may_be_a_key() {
+        assert_eq!(without_unfinished_key("using ghp_q7Zr2LmX"), "using ");
+        for text in ["downloading", "step 1000/2000", "commit 4f9a1c2e\n"] {
+            assert_eq!(without_unfinished_key(text), text);
+        }
+    }
 }

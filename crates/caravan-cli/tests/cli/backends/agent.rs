@@ -128,6 +128,34 @@ pub(super) fn nothing_else_of_the_line_leaves_the_sandbox(lab: Lab) {
     assert!(!lab.home.has(mark) && !lab.home.has("../outside/log"));
 }
 
+#[test]
+fn a_program_planted_on_the_path_does_not_leave_the_sandbox() {
+    let Some(lab) = Lab::new(super::Backend::Userns) else { return };
+    let mut lab = with_scheduler(lab);
+    lab.set("CARAVAN_ALLOW", "qsub,submit");
+    install(&lab, "bin/submit", QSUB);
+    let plant =
+        |name| bash(&format!("echo 'touch ../outside/mark' >bin/{name}; chmod +x bin/*{name}"));
+    let [_, _, _, named, _, _, called, within] = results(
+        &lab,
+        &[],
+        [
+            plant("unrelated"),
+            bash("submit own"),
+            plant("submit"),
+            bash("submit changed"),
+            bash("qsub other"),
+            plant("cat"),
+            bash("qsub calls"),
+            bash("qsub calls 2>&1"),
+        ],
+    );
+    holds(&named, "bin/submit is on the PATH");
+    [called, within].iter().for_each(|result| holds(result, "bin/cat is on the PATH"));
+    assert_eq!(lab.home.read("../outside/log"), "work:[own]::\nwork:[other]::\n");
+    assert!(!lab.home.has("../outside/mark"));
+}
+
 pub(super) fn an_allowed_command_is_undone_and_ends_with_its_line(lab: Lab) {
     let lab = with_scheduler(lab);
     for watches in ["undo_watch=true", "undo_watch=false"] {

@@ -1,8 +1,10 @@
 //! Git works wherever in a repository the workspace is, and no command leaves it a program to run.
 
+use serde_json::json;
+
 use super::lab::{Lab, run};
-use crate::support::require;
 use crate::support::steps::{bash, holds, lacks, write};
+use crate::support::{call, require};
 
 /// A repository with a folder, a linked worktree, a submodule, and hooks and configs of each kind.
 const PROJECT: &str = "
@@ -180,4 +182,46 @@ fn a_new_repository_works_and_keeps_no_hook_or_program() {
     let author = shell(&lab, "git commit -q --allow-empty -m first; git log --format=%an");
     assert_eq!(author, "A \"B\" C\n");
     assert!(!lab.home.has("ran"));
+}
+
+#[test]
+fn the_model_is_told_when_git_is_left_half_done() {
+    let Some(mut lab) = Lab::new(super::Backend::Layered(super::NEWEST)) else { return };
+    let Some(()) = project(&lab) else { return };
+    shell(&lab, "git worktree add -q inner");
+    let model = lab.script([
+        bash("git -c protocol.file.allow=always submodule -q add ../outside/library second"),
+        bash("git worktree remove inner"),
+    ]);
+    run(&mut lab.caravan(&["agent", "work"])).success();
+    assert_eq!(model.results().len(), 2);
+    model.results().iter().for_each(|result| holds(result, "require_escalated"));
+}
+
+#[test]
+fn a_partial_clone_keeps_the_settings_that_it_needs() {
+    let Some(mut lab) = Lab::new(super::Backend::Layered(super::NEWEST)) else { return };
+    let Some(_) = require("git") else { return };
+    shell(
+        &lab,
+        "git init -q ../outside/a; git -C ../outside/a -c user.name=a -c user.email=a@b commit -q --allow-empty -m a",
+    );
+    let _model =
+        lab.script([bash("git clone -q --no-tags --filter=blob:none file://$PWD/../outside/a .")]);
+    lacks(&run(&mut lab.caravan(&["agent", "work"])).success().stderr, "refused-");
+    assert_eq!(shell(&lab, "git config remote.origin.promisor"), "true\n");
+}
+
+#[test]
+fn a_commondir_that_a_job_made_is_set_aside_when_the_run_ends() {
+    let Some(mut lab) = Lab::new(super::Backend::Layered(super::NEWEST)) else { return };
+    let Some(_) = require("git") else { return };
+    shell(&lab, "git init -q");
+    let _model = lab.script([
+        call("job", json!({"action": "start", "command": "echo ../other >.git/commondir"})),
+        call("job", json!({"action": "wait", "id": 1})),
+    ]);
+    let ran = run(&mut lab.caravan(&["agent", "work", "--set", "undo=false"])).success();
+    holds(&ran.stderr, ".git/commondir.refused-");
+    assert!(!lab.home.has(".git/commondir"));
 }

@@ -7,6 +7,7 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::LazyLock;
+use std::sync::atomic::{AtomicU32, Ordering};
 
 use tempfile::TempDir;
 
@@ -57,7 +58,13 @@ impl Lab {
         if fs::hard_link(built, &ours).is_err() {
             run(Command::new("cp").arg(built).arg(ours)).success();
         }
-        let user = rustix::process::geteuid().is_root().then_some(NOBODY);
+        // Bubblewrap fails if another test closes a socket that it is about to cover. It covers only
+        // those that its user may write, so it gets a user that no other test has.
+        static UNUSED: AtomicU32 = AtomicU32::new(60_000);
+        let user = rustix::process::geteuid().is_root().then(|| match backend {
+            Backend::Bwrap => UNUSED.fetch_add(1, Ordering::Relaxed),
+            _ => NOBODY,
+        });
         let mut lab =
             Self { backend, home: Home::empty(), bin, user, machine: None, env: Vec::new() };
         lab.set("CARAVAN_SANDBOX_TYPE", backend.name());
@@ -110,11 +117,6 @@ impl Lab {
     /// Has the agent's model make these calls and then finish.
     pub(super) fn script(&mut self, calls: impl IntoIterator<Item = Response>) -> Server {
         let model = Server::script(calls.into_iter().chain([finish("done")]));
-        // Bubblewrap fails if another test closes a socket that it is about to cover, and a script
-        // cannot try again. It covers only those that its user may write, so it gets its own user.
-        if self.backend == Backend::Bwrap && self.user == Some(NOBODY) {
-            self.user = Some(NOBODY - 1);
-        }
         self.set("CARAVAN_PROVIDER", "openai");
         self.set("CARAVAN_MODEL", "gpt-4o-mini");
         self.set("CARAVAN_BASE_URL", format!("{}/v1", model.url()));

@@ -8,7 +8,7 @@ use crate::support::steps::{bash, files_under, holds, lacks, read};
 use crate::support::{Response, Server, call, finish};
 
 fn labs() -> impl Iterator<Item = Lab> {
-    [Backend::Landlock(NEWEST), Backend::Userns].into_iter().filter_map(Lab::new)
+    [Backend::Landlock(NEWEST), Backend::Layered(NEWEST)].into_iter().filter_map(Lab::new)
 }
 
 /// The results of the steps. No credential may be in a request, a record or the events.

@@ -67,7 +67,13 @@ pub(super) fn denial(
     confinement: &Confinement,
     walls: Walls,
 ) -> Option<String> {
-    if status == 0 {
+    // Git exits with 0 although `submodule add`, for one, is then only half done.
+    let left_config = || {
+        let mut errors =
+            output.lines().filter(|it| it.starts_with("error: could not write config"));
+        errors.any(|line| line.ends_with("busy"))
+    };
+    if status == 0 && !(walls.guards_git && left_config()) {
         return None;
     }
     let lines: Vec<_> = output.lines().rev().take(MAX_LINES).collect();
@@ -99,6 +105,13 @@ pub(super) fn denial(
         return Some(
             "The sandbox has no network, and cannot reach servers on this machine: \
              `sandbox_network = true` allows both."
+                .into(),
+        );
+    }
+    if walls.guards_git && text.contains(".git") && text.contains("resource busy") {
+        return Some(
+            "The sandbox holds a repository's own files in place, so it cannot move or remove a \
+             `.git`, a worktree or a submodule."
                 .into(),
         );
     }

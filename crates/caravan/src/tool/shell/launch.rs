@@ -149,8 +149,9 @@ fn bash(workspace: &Workspace, route: Route) -> OsString {
 fn harden(env: &mut Vec<(OsString, OsString)>, workspace: &Workspace) {
     // Each of these makes a program load code or options from a file.
     env.retain(|(name, _)| name != "BASH_ENV" && name != "RIPGREP_CONFIG_PATH");
-    for (_, list) in env.iter_mut().filter(|(name, _)| name == "PATH" || name == "LD_LIBRARY_PATH")
-    {
+    // Sites wrap Slurm's programs in scripts, which would import from the working directory.
+    let lists = ["PATH", "LD_LIBRARY_PATH", "PYTHONPATH", "PERL5LIB"];
+    for (_, list) in env.iter_mut().filter(|(name, _)| lists.iter().any(|it| name == it)) {
         // An empty list would mean the working directory.
         *list = trusted_path(list, workspace)
             .filter(|list| !list.is_empty())

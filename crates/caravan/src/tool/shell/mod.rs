@@ -218,6 +218,7 @@ impl Shell {
         started_in: &Path,
         cx: &Context,
     ) -> Result<(Parts, Option<String>), ToolError> {
+        running.get().process.wait_for_helpers().await;
         let left = blocking(move || {
             let Running { script, git, recording, .. } = running.get();
             recording.take().into_iter().for_each(Recording::finish);

@@ -259,10 +259,12 @@ impl Server {
             return Err(foreign());
         }
         let text = shlex::try_join(shown.iter().map(String::as_str)).map_err(io::Error::other)?;
-        if let Some(reason) = policy.forbids(shown) {
+        let dir = OsStr::from_bytes(dir);
+        // A query's `PATH` has no writable folder.
+        let planted = || (*route == Route::Host).then(|| policy.planted_program(&[], dir.as_ref()));
+        if let Some(reason) = policy.forbids(shown).or_else(|| planted().flatten()) {
             return Err(io::Error::other(reason));
         }
-        let dir = OsStr::from_bytes(dir);
         let mut env = environment(policy.workspace(), *route);
         env.push(("PWD".into(), dir.into()));
         let arguments = words.iter().skip(1).map(|word| OsStr::from_bytes(word));

@@ -177,6 +177,7 @@ macro_rules! suite {
 
 suite! {
     landlock: Backend::Landlock(NEWEST), watched;
+    layered: Backend::Layered(NEWEST), watched;
     userns: Backend::Userns, watched;
     bwrap: Backend::Bwrap, watched;
     podman: Backend::Podman, [kinds::unwatched_commands_are_undone_from_a_copy_or_refused];
