@@ -32,7 +32,7 @@ pub(super) fn the_latest_run_is_undone_even_if_it_changed_only_an_ignored_file(p
 }
 
 pub(super) fn large_files_come_back_and_removing_one_copies_nothing(project: Project) {
-    project.sh("head -c 36M /dev/urandom > table; truncate -s 10G checkpoint");
+    project.sh("base64 -w 4000 /dev/urandom | head -c 36M > table; truncate -s 10G checkpoint");
     let identities = || project.sh("stat -c '%i %s %h %Y' table checkpoint");
     let before = identities();
     project
