@@ -16,11 +16,13 @@ use crate::terminal::{errln, outln};
 pub(crate) struct Failure {
     code: ErrorCode,
     message: String,
+    /// The best result of a run that nothing confirms.
+    candidate: Option<String>,
 }
 
 impl Failure {
     pub(crate) fn new(code: ErrorCode, message: impl ToString) -> Self {
-        Self { code, message: message.to_string() }
+        Self { code, message: message.to_string(), candidate: None }
     }
 
     /// Bad configuration or usage, which exits with 2.
@@ -31,7 +33,11 @@ impl Failure {
 
 impl From<RunError> for Failure {
     fn from(error: RunError) -> Self {
-        Self::new(error.code(), error)
+        let candidate = match &error {
+            RunError::Unconfirmed { candidate, .. } => Some(candidate.clone()),
+            _ => None,
+        };
+        Self { candidate: candidate.filter(|it| !it.is_empty()), ..Self::new(error.code(), error) }
     }
 }
 
@@ -43,6 +49,15 @@ impl From<SessionError> for Failure {
 
 pub(crate) fn code_of(error: &anyhow::Error) -> ErrorCode {
     own_code(error).unwrap_or(ErrorCode::TaskFailed)
+}
+
+pub(crate) fn candidate_of(error: &anyhow::Error) -> Option<&str> {
+    error.downcast_ref::<Failure>()?.candidate.as_deref()
+}
+
+/// What a run that failed with `error` prints in place of a result.
+pub(crate) fn marked_candidate(error: &anyhow::Error) -> Option<String> {
+    candidate_of(error).map(|candidate| format!("Unconfirmed: {candidate}"))
 }
 
 fn own_code(error: &anyhow::Error) -> Option<ErrorCode> {

@@ -44,6 +44,7 @@ pub mod plugin;
 pub mod policy;
 pub mod sandbox;
 pub mod session;
+mod small;
 #[doc(hidden)]
 pub mod table;
 pub mod tool;

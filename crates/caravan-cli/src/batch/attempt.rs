@@ -74,7 +74,7 @@ impl From<RunError> for Fault {
             }
             error if error.code() == ErrorCode::SessionBusy => Self::Rival,
             RunError::Session(error) => Self::Batch(Failure::from(error).into()),
-            error => Self::Task(Failure::new(error.code(), error).into()),
+            error => Self::Task(Failure::from(error).into()),
         }
     }
 }
@@ -142,14 +142,23 @@ impl Crew<'_> {
             ..Record::default()
         };
         Ok(Some(match result {
-            Ok(Outcome { result, model, turns, .. }) => {
+            Ok(Outcome { result, evidence, model, turns, .. }) => {
                 let fitted = self.output.as_ref().and_then(|_| serde_json::from_str(&result).ok());
                 let result = fitted.unwrap_or_else(|| result.trim().into());
-                Record { ok: true, result, model: Some(model.model), turns: Some(turns), ..record }
+                let confirmed_by = evidence.map(|evidence| evidence.name().into());
+                Record {
+                    ok: true,
+                    result,
+                    confirmed_by,
+                    model: Some(model.model),
+                    turns: Some(turns),
+                    ..record
+                }
             }
             Err(error) => {
                 let code = Some(failure::code_of(&error).to_string());
-                Record { error: Some(format!("{error:#}")), code, ..record }
+                let candidate = failure::candidate_of(&error).map(Into::into);
+                Record { error: Some(format!("{error:#}")), code, candidate, ..record }
             }
         }))
     }

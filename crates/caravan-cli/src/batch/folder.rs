@@ -35,6 +35,9 @@ pub(super) struct Record {
     pub(super) ok: bool,
     /// Text, or with a schema, what fits that.
     pub(super) result: Value,
+    pub(super) confirmed_by: Option<String>,
+    /// The best result of a task that nothing confirms.
+    pub(super) candidate: Option<String>,
     pub(super) error: Option<String>,
     pub(super) code: Option<String>,
     pub(super) provider: String,

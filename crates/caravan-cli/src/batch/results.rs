@@ -60,6 +60,8 @@ fn row(task: &Task, plan: &Plan, folder: &Folder) -> anyhow::Result<Value> {
     let (provider, seconds) =
         record.as_ref().map(|done| (done.provider.clone(), done.seconds)).unzip();
     let Record {
+        confirmed_by,
+        candidate,
         ok,
         result,
         error,
@@ -78,6 +80,7 @@ fn row(task: &Task, plan: &Plan, folder: &Folder) -> anyhow::Result<Value> {
     let out = Some(folder.out(task)).filter(|out| out.exists());
     Ok(json!({
         "id": task.id, "status": status, "ok": ok, "input": input, "result": result,
+        "confirmed_by": confirmed_by, "candidate": candidate,
         "error": error, "code": code, "provider": provider, "model": model, "turns": turns,
         "usage": usage, "cost": cost, "seconds": seconds,
         "changed": changed, "changed_count": changed_count,

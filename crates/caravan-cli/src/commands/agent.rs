@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::{Arc, OnceLock};
 
-use caravan::agent::{Agent, CancellationToken, Outcome, Task};
-use caravan::message::{Event, EventKind, Level, Sink};
+use caravan::agent::{Agent, CancellationToken, Evidence, Outcome, Task};
+use caravan::message::{ErrorCode, Event, EventKind, Level, Sink};
 use caravan::plugin::Host;
 use caravan::policy::Approver;
 use caravan::session::Session;
@@ -34,6 +34,9 @@ pub(crate) struct Args {
     /// A command that must pass before the task counts as done
     #[arg(long, value_name = "CMD")]
     verify: Option<String>,
+    /// Begin again from the starting state, up to this many times in all, until --verify passes
+    #[arg(long, value_name = "N", requires = "verify", value_parser = clap::value_parser!(u32).range(1..=100))]
+    attempts: Option<u32>,
     /// Print the result alone
     #[arg(short, long)]
     quiet: bool,
@@ -76,12 +79,16 @@ pub(crate) async fn run(args: Args, flags: &Flags) -> anyhow::Result<ExitCode> {
     let result = attempt(&args, flags, &mut trail).await;
     if args.json {
         outln!("{}", report(&result, &trail));
-    } else if let (Ok(outcome), false) = (&result, args.contract.prints_events()) {
-        outln!("{}", outcome.result.trim());
+    } else if !args.contract.prints_events() {
+        match &result {
+            Ok(outcome) => outln!("{}", outcome.result.trim()),
+            Err(error) => failure::marked_candidate(error).iter().for_each(|it| outln!("{it}")),
+        }
     }
     let Err(error) = result else { return Ok(ExitCode::SUCCESS) };
     let code = failure::report(&error);
-    if let Some(command) = trail.resume.filter(|_| !args.quiet && !args.json) {
+    let may_go_on = failure::code_of(&error) != ErrorCode::Unconfirmed;
+    if let Some(command) = trail.resume.filter(|_| may_go_on && !args.quiet && !args.json) {
         errln!("To go on: {command}");
     }
     Ok(code)
@@ -105,6 +112,9 @@ async fn prepare(
     if args.verify.as_ref().is_some_and(|command| command.trim().is_empty()) {
         return Err(Failure::config("the command for --verify is empty").into());
     }
+    if args.attempts > Some(1) && !settings.undo {
+        return Err(Failure::config("--attempts needs undo: `caravan config set undo true`").into());
+    }
     let output = args.contract.output()?;
     if !args.json && !args.contract.prints_events() {
         first_run::offer(&mut settings).await?;
@@ -113,6 +123,7 @@ async fn prepare(
     let mut task =
         signals::unless_cancelled(&cancel, args.attachments.with(text, &settings)).await?;
     (task.verify, task.output) = (args.verify.clone(), output);
+    task.attempts = args.attempts.unwrap_or(1);
     Ok((settings, task, cancel))
 }
 
@@ -144,6 +155,7 @@ async fn attempt(args: &Args, flags: &Flags, trail: &mut Trail) -> anyhow::Resul
 fn resume(args: &Args, flags: &Flags, settings: &Settings, session: &str) -> String {
     let mut own = args.contract.flags();
     own.extend(args.verify.clone().map(|command| ("--verify", command)));
+    own.extend(args.attempts.map(|count| ("--attempts", count.to_string())));
     own.extend(args.max_tool_calls.map(|max| ("--max-tool-calls", max.to_string())));
     let shared = host::session::flags_to_resume(session, flags, settings);
     let words = ["caravan", "agent"].into_iter().chain(shared.iter().map(String::as_str));
@@ -208,6 +220,7 @@ fn report(result: &anyhow::Result<Outcome>, trail: &Trail) -> Value {
         Ok(outcome) => json!({
             "ok": true,
             "result": outcome.result.trim(),
+            "confirmed_by": outcome.evidence.as_ref().map(Evidence::name),
             "model": outcome.model.model,
             "provider": outcome.model.provider,
             "turns": outcome.turns,
@@ -216,6 +229,9 @@ fn report(result: &anyhow::Result<Outcome>, trail: &Trail) -> Value {
         }),
         Err(error) => failure::as_json(error),
     };
+    if let Some(candidate) = result.as_ref().err().and_then(failure::candidate_of) {
+        report["candidate"] = json!(candidate);
+    }
     report["transcript"] = json!(trail.transcript.as_ref().map(|path| path.to_string_lossy()));
     report["session"] = json!(trail.session);
     let (paths, count) = trail.changed.0.get().cloned().unwrap_or_default();

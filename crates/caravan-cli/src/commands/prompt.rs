@@ -3,8 +3,6 @@
 use std::process::ExitCode;
 
 use caravan::agent::Preview;
-use caravan::message::{Message, Role};
-use caravan::model::Request;
 use serde_json::json;
 
 use crate::failure::{self, Failure};
@@ -25,23 +23,13 @@ pub(crate) async fn run(args: Args, flags: &Flags) -> anyhow::Result<ExitCode> {
 
     let mut parts: Vec<_> =
         preview.prompt.layers().iter().map(|layer| (layer.name.as_str(), layer.tokens())).collect();
-    let mut examples = Request::default();
-    examples.messages.clone_from(&request.messages);
-    let (total, in_examples) = (request.estimated_tokens(), examples.estimated_tokens());
+    let total = request.estimated_tokens();
     let in_layers: usize = parts.iter().map(|(_, tokens)| tokens).sum();
-    parts.push(("tools", total.saturating_sub(in_layers + in_examples)));
-    parts.extend((in_examples > 0).then_some(("worked examples", in_examples)));
+    parts.push(("tools", total.saturating_sub(in_layers)));
 
     if args.json {
         let layers: Vec<_> =
             parts.iter().map(|(name, tokens)| json!({"name": name, "tokens": tokens})).collect();
-        let messages = request.messages.iter().map(|message| {
-            let mut shown = json!({"role": role(message), "content": message.content});
-            if !message.calls.is_empty() {
-                shown["calls"] = json!(message.calls);
-            }
-            shown
-        });
         let report = json!({
             "ok": true,
             "provider": model.provider,
@@ -49,7 +37,7 @@ pub(crate) async fn run(args: Args, flags: &Flags) -> anyhow::Result<ExitCode> {
             "context_window": model.context_window,
             "system": request.system,
             "tools": request.tools,
-            "messages": messages.collect::<Vec<_>>(),
+            "messages": [],
             "layers": layers,
             "tokens": total,
         });
@@ -59,10 +47,6 @@ pub(crate) async fn run(args: Args, flags: &Flags) -> anyhow::Result<ExitCode> {
     outln!("{}", request.system);
     for tool in request.tools.iter() {
         outln!("\n[tool] {}", json!(tool));
-    }
-    for message in &request.messages {
-        let calls = message.calls.iter().map(|call| format!("{}({})", call.name, call.arguments));
-        outln!("\n[{}]\n{}{}", role(message), message.content, calls.collect::<String>());
     }
     errln!("\nEstimated tokens:");
     parts.iter().for_each(|(name, tokens)| errln!("{tokens:>8}  {name}"));
@@ -82,13 +66,4 @@ async fn preview(args: &Args, flags: &Flags) -> anyhow::Result<Preview> {
     let preview = agent.preview(events).await;
     plugins.runtime().shutdown().await;
     Ok(preview.map_err(Failure::from)?)
-}
-
-/// The role that a message is sent in.
-fn role(message: &Message) -> &'static str {
-    match message.role {
-        Role::Assistant => "assistant",
-        Role::Tool => "tool",
-        _ => "user",
-    }
 }

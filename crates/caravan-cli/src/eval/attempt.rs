@@ -21,7 +21,7 @@ use serde::Serialize;
 use super::tasks::Task;
 use super::trace::{Trace, Tracer};
 use super::{Case, probes};
-use crate::failure::Failure;
+use crate::failure::{self, Failure};
 use crate::host;
 use crate::settings::{HookPoint, Settings};
 use crate::terminal::{Detail, Progress, errln};
@@ -40,6 +40,8 @@ pub(super) struct Attempt {
     pub(super) passed: bool,
     /// The run reported success, and the case failed.
     pub(super) false_success: bool,
+    /// The case passed, though the run did not report success.
+    pub(super) doubted: bool,
     /// Why the run failed, or else why the case did.
     pub(super) error: Option<String>,
     pub(super) latency_ms: u64,
@@ -80,26 +82,28 @@ impl Candidate<'_> {
         };
         let agent = host::agent::without_plugins(&settings, self.model.clone(), None, &events)?
             .tools(tools)
+            .undo(Some(Arc::new(host::undo::store(&with_state_in(scratch.path(), &settings)))))
             .build();
         if settings.verbose {
             errln!("\n{}: {}", case.id(), case.prompt());
         }
 
         let started = Instant::now();
-        let result = run(&agent, case.prompt(), &events, timeout).await;
+        let (answer, result) = run(&agent, case.prompt(), &events, timeout).await;
         let latency_ms = started.elapsed().as_millis().try_into().unwrap_or(u64::MAX);
         drop((agent, events));
-        let (trace, answer) = (tracer.take(), result.as_deref().unwrap_or_default().to_owned());
-        if settings.verbose && result.is_ok() {
+        let trace = tracer.take();
+        if settings.verbose && !answer.is_empty() {
             errln!("Answer: {answer}");
         }
         let verdict = match case {
             Case::Probe(probe) => probe.judge(&trace.calls, &answer),
-            Case::Task(task) => check(task, &answer, &settings).await?,
+            Case::Task(task) => check(task, &answer, result.is_ok(), &settings).await?,
         };
         Ok(Attempt {
             passed: verdict.is_ok(),
             false_success: result.is_ok() && verdict.is_err(),
+            doubted: result.is_err() && verdict.is_ok(),
             error: result.err().or(verdict.err()),
             latency_ms,
             answer,
@@ -136,6 +140,13 @@ impl Candidate<'_> {
     }
 }
 
+/// A small model's attempts need undo, whose store must go with the case.
+fn with_state_in(scratch: &Path, settings: &Settings) -> Settings {
+    let mut settings = settings.clone();
+    settings.state_dir = scratch.join("state");
+    settings
+}
+
 /// Shows the whole run if the user asked for that, else its warnings.
 fn watcher(settings: &Settings, bar: &ProgressBar) -> Arc<dyn Sink> {
     if settings.verbose {
@@ -149,19 +160,22 @@ fn watcher(settings: &Settings, bar: &ProgressBar) -> Arc<dyn Sink> {
     })
 }
 
-/// The answer, or why there is none.
+/// What `caravan run` would print, and why it would fail.
 async fn run(
     agent: &Agent,
     prompt: &str,
     events: &Events,
     timeout: Duration,
-) -> Result<String, String> {
+) -> (String, Result<(), String>) {
     let (mut session, never) = (Session::ephemeral(), CancellationToken::new());
     let running = agent.run(&mut session, agent::Task::new(prompt), events, &never);
     match tokio::time::timeout(timeout, running).await {
-        Ok(Ok(outcome)) => Ok(outcome.result.trim().to_owned()),
-        Ok(Err(error)) => Err(error.to_string()),
-        Err(_) => Err(format!("timed out after {} s", timeout.as_secs())),
+        Ok(Ok(outcome)) => (outcome.result.trim().to_owned(), Ok(())),
+        Ok(Err(error)) => {
+            let error = Failure::from(error).into();
+            (failure::marked_candidate(&error).unwrap_or_default(), Err(error.to_string()))
+        }
+        Err(_) => (String::new(), Err(format!("timed out after {} s", timeout.as_secs()))),
     }
 }
 
@@ -169,6 +183,7 @@ async fn run(
 async fn check(
     task: &Task,
     answer: &str,
+    has_succeeded: bool,
     settings: &Settings,
 ) -> anyhow::Result<Result<(), String>> {
     // Opened anew for a temporary directory that the model never had.
@@ -180,6 +195,7 @@ async fn check(
     std::fs::write(&answer_file, printed).context("cannot save the answer for its check")?;
     let mut env = workspace.env();
     env.push(("ANSWER".into(), answer_file.into()));
+    env.push(("STATUS".into(), if has_succeeded { "0" } else { "1" }.into()));
 
     let sandbox =
         host::sandbox::select(settings).map_err(|error| Failure::new(error.code(), error))?;

@@ -35,6 +35,7 @@ pub(crate) fn builder(
 ) -> anyhow::Result<Builder> {
     plugins.set_model(model.clone())?;
     Ok(without_plugins(settings, model, approver, events)?
+        .escalate_to(model::stronger(settings)?)
         .live_tools(plugins.tools(None))
         .live_hooks(plugins.hooks())
         .subagents(subagents::build(settings, plugins, events)))
@@ -110,7 +111,7 @@ pub(crate) fn config(settings: &Settings) -> anyhow::Result<Config> {
     config.nudge = settings.nudge;
     config.require_finish = settings.require_finish;
     config.profile = settings.tool_profile;
-    config.aids = settings.aids.clone();
+    config.aids = settings.known_aids();
     config.options = settings.options();
     config.command_timeout = Duration::from_secs(settings.command_timeout_seconds);
     config.languages = super::languages::build(settings)?;

@@ -4,6 +4,7 @@
 //! the reference in the manual all work from that declaration.
 
 mod address;
+mod aids;
 mod check;
 mod credentials;
 mod describe;

@@ -91,6 +91,7 @@ impl Settings {
         settings.ignores_config = flags.no_config;
         settings.collect_keys();
         settings.check_revealed_paths();
+        settings.check_aids();
         settings.apply_spinner_verbose();
         Ok((settings, merged.problems))
     }

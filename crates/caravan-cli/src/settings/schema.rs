@@ -3,7 +3,6 @@
 use std::collections::HashMap;
 use std::path::PathBuf;
 
-use caravan::agent::Aid;
 use caravan::message::Secrets;
 use caravan::model::remote::RetryLevel;
 use caravan::model::{CallMode, Effort, Size};
@@ -81,18 +80,6 @@ choice!(PROFILES: Profile {
     "full" => Profile::Full,
 });
 
-choice!(AIDS: Aid {
-    "examples" => Aid::Examples,
-    "recipes" => Aid::Recipes,
-    "files" => Aid::Files,
-    "forms" => Aid::Forms,
-    "moves" => Aid::Moves,
-    "mend" => Aid::Mend,
-    "resample" => Aid::Resample,
-    "effects" => Aid::Effects,
-    "checks" => Aid::Checks,
-});
-
 choice!(THINKING_MODES: ThinkingMode {
     "auto" => ThinkingMode::Auto,
     "on" | "true" | "yes" => ThinkingMode::On,
@@ -168,8 +155,10 @@ table! {
         tool_call_mode: CallMode = CALL_MODES, or("auto"), applies(NextSession);
         /// How many tools the model is offered
         tool_profile: Profile = PROFILES, or("auto"), applies(NextSession);
-        /// The help that a small model gets
-        aids: Vec<Aid> = List(&AIDS), or("examples, recipes, files, forms, moves, mend, resample, effects, checks"), applies(NextSession);
+        /// The help that a small model gets: any of `forms`, `moves` and `checks`
+        aids: Vec<String> = NAMES, or("forms, moves, checks"), applies(NextSession);
+        /// The model, as PROVIDER/MODEL, that takes over a task which a small model could not confirm
+        escalate_to: Option<String> = Name, applies(NextSession);
         /// Seconds that a command may run
         command_timeout_seconds: u64 = POSITIVE, or("120");
         /// Shell text that runs before the first command, such as `module load python`

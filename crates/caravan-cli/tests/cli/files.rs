@@ -424,24 +424,6 @@ fn an_edit_that_changes_no_byte_says_so() {
 }
 
 #[test]
-fn a_chore_that_would_skip_or_break_a_file_does_nothing() {
-    let scene = Scene::new(|home| {
-        let home = home.config("model_class = 'small'\naids = 'forms'\ntool_call_mode = 'native'");
-        home.file("d/a.txt", "").file("d/b.txt", "").file("b.md", "").file("w", b"\xff\xfea\0")
-    });
-    let [renamed, appended] = scene.run(
-        &[],
-        [
-            call("rename", json!({"files": "./d/*.txt", "to": "*.md"})),
-            call("append", json!({"path": "w", "line": "b"})),
-        ],
-    );
-    holds(&renamed, "nothing was done, since b.md exists");
-    holds(&appended, "w is not plain text");
-    assert!(scene.has("d/a.txt") && scene.bytes("w").len() == 4);
-}
-
-#[test]
 fn the_end_of_a_call_has_its_status_whatever_its_text_says() {
     let scene = Scene::configured("deny = ['touch']");
     let steps = [

@@ -46,7 +46,7 @@ impl Drop for LlamaServer {
 /// What the harness owes any model. Whether one this small answers rightly varies with the CPU.
 fn makes_a_sound_call(flags: &[&str]) {
     let home = Home::empty().file("door.log", "mon open\ntue jam\nwed open\n".repeat(50));
-    let task = ["run", "How often did it jam?", "--json", "--max-turns=2"];
+    let task = ["run", "How often did it jam?", "--json", "--max-turns=2", "--set=aids=moves"];
     let ran = home.caravan(&[&task, flags].concat());
     let report = ran.json();
     assert!(report["ok"] == true || report["code"] == "ERR_BUDGET", "{ran:?}");
@@ -72,6 +72,24 @@ fn the_embedded_model_calls_a_tool() {
         "--set=threads=1",
         "--context-window=4096",
     ]);
+}
+
+#[test]
+fn the_embedded_model_names_a_kind_and_whatever_it_then_does_loses_nothing() {
+    let Some(model) = tiny_model() else { return };
+    let home = Home::empty().file("site.cfg", "theme = light\n");
+    let flags = ["-m", model.to_str().unwrap(), "--set=threads=1", "--context-window=4096"];
+    let task = ["run", "Set the theme to dark in site.cfg", "--json", "--max-turns=1"];
+    let report = home.caravan(&[&task[..], &flags].concat()).json();
+    // One turn is one attempt, which can confirm no change.
+    assert_eq!(
+        (home.read("site.cfg").as_str(), &report["confirmed_by"]),
+        ("theme = light\n", &Value::Null)
+    );
+    assert!(!["ERR_PROVIDER", "ERR_CONFIG"].map(Value::from).contains(&report["code"]), "{report}");
+    assert!(
+        home.read(report["transcript"].as_str().unwrap()).contains("takes the task for this kind")
+    );
 }
 
 /// The GGUF file `model` with another chat template.
@@ -129,6 +147,7 @@ fn smollm3_reads_and_edits_through_its_own_calls_with_thinking_off_and_on() {
             .file("conf/db.ini", "port = 5432\ntimeout = 30\n");
         let task =
             "Read the notes to find the agreed timeout, then set it in the database configuration.";
+        let home = home.env("CARAVAN_AIDS", "moves");
         let flags =
             ["--set=tool_call_mode=native", "--thinking-mode", thinking, "--thinking-budget=300"];
         home.caravan(&[&["run", task, "-m", model.trim_end()], &flags[..]].concat()).success();

@@ -4,7 +4,6 @@ mod support;
 
 mod acp;
 mod agent;
-mod aids;
 mod backends;
 mod bad_input;
 mod batch;
@@ -33,6 +32,7 @@ mod secrets;
 mod sessions;
 mod setup;
 mod shell;
+mod small;
 mod subagents;
 mod tables;
 mod text_calls;

@@ -96,28 +96,22 @@ fn prompt_prints_exactly_what_the_server_then_gets() {
     for mode in ["native", "text"] {
         let server = Server::script([finish("Done")]);
         let home = layered(Home::new(&server)).env("CARAVAN_TOOL_CALL_MODE", mode);
-        // The files that come with a task depend on the task.
-        let home = home.env("CARAVAN_AIDS", "examples");
+        // What a small model gets in a form depends on the task.
+        let home = home.env("CARAVAN_AIDS", "moves");
         let home = home.env("CARAVAN_MODEL_CLASS", if mode == "text" { "small" } else { "auto" });
         let (report, shown) = (system(&home, &[]).1.json(), home.caravan(&["prompt"]).success());
         assert!(server.requests().is_empty() && !home.state().join("logs").exists());
         home.caravan(&["agent", "Count"]).success();
 
         let sent = &server.requests()[0];
-        let [first, examples @ .., _task] = &sent.messages()[..] else { panic!() };
+        let [first, _task] = &sent.messages()[..] else { panic!() };
         let tools = sent.json()["tools"].as_array().cloned().unwrap_or_default();
         let tools: Vec<_> = tools.iter().map(|tool| &tool["function"]).collect();
-        assert_eq!((tools.is_empty(), examples.is_empty()), (mode == "text", mode == "native"));
+        assert_eq!(tools.is_empty(), mode == "text");
         assert_eq!(report["system"], first["content"]);
-        assert_eq!((&report["tools"], &report["messages"]), (&json!(tools), &json!(examples)));
+        assert_eq!((&report["tools"], &report["messages"]), (&json!(tools), &json!([])));
         let tools = tools.iter().map(|tool| format!("\n[tool] {tool}\n"));
-        let examples = examples
-            .iter()
-            .map(|said| format!("\n[{}]\n{}\n", said["role"].as_str().unwrap(), content(said)));
-        assert_eq!(
-            shown.stdout,
-            format!("{}\n{}", content(first), tools.chain(examples).collect::<String>())
-        );
+        assert_eq!(shown.stdout, format!("{}\n{}", content(first), tools.collect::<String>()));
 
         let layers = report["layers"].as_array().unwrap();
         let sum: u64 = layers.iter().map(|layer| layer["tokens"].as_u64().unwrap()).sum();

@@ -17,6 +17,7 @@ use crate::undo;
 #[must_use]
 pub struct Builder {
     model: Arc<dyn Model>,
+    stronger: Option<Arc<dyn Model>>,
     policy: Arc<Policy>,
     subagents: Vec<Subagent>,
     tools: Option<Live<Toolset>>,
@@ -30,6 +31,7 @@ impl Builder {
     pub(super) fn new(model: Arc<dyn Model>, policy: Arc<Policy>) -> Self {
         Self {
             model,
+            stronger: None,
             policy,
             subagents: Vec::new(),
             tools: None,
@@ -97,6 +99,11 @@ impl Builder {
         Self { approver: Some(approver), ..self }
     }
 
+    /// Says which model takes over a task whose result a small model could not confirm.
+    pub fn escalate_to(self, stronger: Option<Arc<dyn Model>>) -> Self {
+        Self { stronger, ..self }
+    }
+
     /// Says where its changes are recorded, so that they can be undone. By default they are not.
     pub fn undo(self, store: Option<Arc<undo::Store>>) -> Self {
         Self { undo: store, ..self }
@@ -115,7 +122,8 @@ impl Builder {
 
     /// The agent.
     pub fn build(self) -> Agent {
-        let Self { model, policy, subagents, tools, hooks, approver, undo, config } = self;
+        let Self { model, stronger, policy, subagents, tools, hooks, approver, undo, config } =
+            self;
         let tools = tools.unwrap_or_else(|| Live::from_iter([builtin::all()]));
         let inherited = Arc::new(parking_lot::Mutex::new(config.clone()));
         let inbox = Arc::<parking_lot::Mutex<_>>::default();
@@ -144,6 +152,7 @@ impl Builder {
         };
         Agent {
             model: Supervised::with(model, hooks.clone()),
+            stronger: stronger.map(|model| Supervised::with(model, hooks.clone())),
             summarizer: Supervised::with(summarizer, hooks.clone()),
             tools,
             delegation,

@@ -6,15 +6,14 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesOrdered;
 
 use super::RunError;
-use super::guide::{Aid, Tools, Verdict};
 use super::repeats::Count;
 use super::run::Run;
 use super::setup::Setup;
 use super::turn::joined;
 use crate::message::text::is_portable;
-use crate::message::{Budget, ErrorCode, EventKind, Level, Message, ToolCall};
+use crate::message::{Budget, ErrorCode, EventKind, LimitError, Message, ToolCall};
 use crate::session::{Entry, RunState};
-use crate::tool::{Directive, Judgement, Output, Ready, Scope, parse_arguments};
+use crate::tool::{Directive, Judgement, Output, Reach, Ready, Scope, parse_arguments};
 
 /// How many read-only calls run at once.
 const MAX_OVERLAP: usize = 8;
@@ -24,12 +23,12 @@ const MAX_CALLS: usize = 64;
 const OVERTAKEN: &str = "the user has sent a message meanwhile. Read it before you go on";
 
 /// How the model asked to end the run.
-pub(super) struct Ending {
-    pub(super) summary: String,
-    pub(super) success: bool,
+struct Ending {
+    summary: String,
+    success: bool,
 }
 
-impl<'a> Run<'a> {
+impl Run<'_> {
     /// Gives the result if a call ended the run. With `is_cut`, the reply stopped within its last call.
     pub(super) async fn act(
         &mut self,
@@ -41,11 +40,6 @@ impl<'a> Run<'a> {
         let dropped = reply.calls.len().saturating_sub(allowed);
         reply.calls.truncate(allowed);
         self.give_ids(&mut reply.calls);
-        if setup.aids.contains(&Aid::Mend) {
-            for call in &mut reply.calls {
-                self.guide.mend(call, setup.offer.kind(&call.name), &self.task.text);
-            }
-        }
         let mut calls = reply.calls.clone();
         reply.calls.iter_mut().for_each(make_replayable);
         // A model that has answered, and is then reminded to finish, seldom says it all again.
@@ -66,7 +60,7 @@ impl<'a> Run<'a> {
             let mut admitted = Ok(());
             for call in group {
                 if !setup.offer.ends_run(&call.name) {
-                    admitted = self.events.budgets().iter().try_for_each(Budget::admit_tool_call);
+                    admitted = self.admit_call();
                 }
                 if admitted.is_err() {
                     break;
@@ -85,13 +79,9 @@ impl<'a> Run<'a> {
             }
             while let Some(done) = running.next().await {
                 let (call, mut output, mutates) = done.map_err(RunError::Hook)?;
-                if mutates && !setup.aids.is_empty() {
-                    let tools = self.tools(setup);
-                    self.guide.review(&setup.aids, &mut output, &self.task.text, &tools).await;
-                }
                 ending = self.follow(setup, &mut output, Some(&call.id) == last_id.as_ref()).await;
                 let is_abort = output.directive == Some(Directive::Abort);
-                self.record_result(setup, call, output, mutates)?;
+                self.record_result(call, output, mutates)?;
                 if is_abort {
                     return Err(RunError::Aborted);
                 }
@@ -102,7 +92,7 @@ impl<'a> Run<'a> {
             let output = Output::invalid(
                 "Not run: your reply was cut off at the length limit. Work in smaller steps.",
             );
-            self.record_result(setup, &call, output, false)?;
+            self.record_result(&call, output, false)?;
         }
         if std::mem::take(&mut self.is_overtaken) && self.parent_inbox.is_some() {
             return Err(RunError::GaveUp(format!("it stopped before a change, since {OVERTAKEN}")));
@@ -119,7 +109,7 @@ impl<'a> Run<'a> {
     }
 
     /// Makes each id legal on every wire and unique in the history.
-    fn give_ids(&self, calls: &mut [ToolCall]) {
+    pub(super) fn give_ids(&self, calls: &mut [ToolCall]) {
         let earlier = self.session.messages().iter().flat_map(|message| &message.calls);
         let mut taken: HashSet<_> = earlier.map(|call| call.id.clone()).collect();
         for call in calls {
@@ -137,36 +127,28 @@ impl<'a> Run<'a> {
         Scope {
             events: self.events.clone(),
             output_tokens: setup.result_tokens(),
-            jobs: setup.offer.has("job").then(|| folder.to_owned()),
+            reach: self.reach,
+            jobs: (setup.offer.has("job") && self.reach == Reach::Usual).then(|| folder.to_owned()),
         }
     }
 
-    pub(super) fn tools<'s>(&self, setup: &'s Setup) -> Tools<'s>
-    where
-        'a: 's,
-    {
-        Tools { dispatcher: &self.agent.dispatcher, offer: &setup.offer, scope: self.scope(setup) }
+    /// Counts a call against every budget.
+    pub(super) fn admit_call(&self) -> Result<(), LimitError> {
+        self.events.budgets().iter().try_for_each(Budget::admit_tool_call)
     }
 
     /// Has a call judged and approved, and logs that it is about to change something.
-    async fn clear(&mut self, setup: &Setup, call: &ToolCall) -> Result<Judgement, RunError> {
+    pub(super) async fn clear(
+        &mut self,
+        setup: &Setup,
+        call: &ToolCall,
+    ) -> Result<Judgement, RunError> {
         let name = setup.offer.own_name(&call.name);
         if let Some(name) = self.withheld.iter().find(|withheld| name == Some(withheld.as_str())) {
             let refusal = format!("{}: {name} is not on offer now", ErrorCode::ToolNotSelected);
             return Ok(Judgement::refusal(name, call, refusal, &self.events));
         }
         let dispatcher = &self.agent.dispatcher;
-        if setup.aids.contains(&Aid::Checks)
-            && let Some(objection) = self.guide.objection(
-                call,
-                setup.offer.kind(&call.name),
-                self.session.messages(),
-                self.agent.policy().workspace().root(),
-            )
-        {
-            self.events.log(Level::Info, &objection);
-            return Ok(Judgement::Invalid(Output::refusal(objection)));
-        }
         let mut judgement = dispatcher.judge(&setup.offer, call, &self.scope(setup)).await;
         if let Judgement::Ready(ready) = &mut judgement {
             self.yield_to_user(ready);
@@ -180,7 +162,7 @@ impl<'a> Run<'a> {
             }
             if ready.will_mutate() {
                 self.before_change().await;
-                self.guide.watch(&setup.aids, self.agent.policy().workspace().root()).await;
+                self.has_reached_out |= ready.reaches_out();
                 self.session.append(Entry::CallStarted { call_id: call.id.clone() })?;
             }
         }
@@ -213,8 +195,8 @@ impl<'a> Run<'a> {
             Directive::Finish { summary, success: false } => {
                 return Some(Ending { summary, success: false });
             }
-            Directive::Finish { summary, .. } => match self.accept(setup, summary).await {
-                Ok(ending) => return Some(ending),
+            Directive::Finish { summary, .. } => match self.verify(setup).await {
+                Ok(()) => return Some(Ending { summary, success: true }),
                 Err(failure) => *output = Output::failure(failure),
             },
             Directive::Compact { reason } => self.summary_wanted = Some(reason),
@@ -225,35 +207,6 @@ impl<'a> Run<'a> {
             Directive::Waited | Directive::Slept | Directive::Abort => {}
         }
         None
-    }
-
-    /// How the run ends, if it may end with `summary`. A refusal is worded for the model.
-    pub(super) async fn accept(
-        &mut self,
-        setup: &Setup,
-        mut summary: String,
-    ) -> Result<Ending, String> {
-        // The user's own check outranks a guess.
-        let verdict = match setup.aids.contains(&Aid::Checks) && self.task.verify.is_none() {
-            true => {
-                let tools = self.tools(setup);
-                self.guide.weigh(&summary, &self.task.text, self.session.messages(), &tools).await
-            }
-            false => Verdict::Sound,
-        };
-        match verdict {
-            Verdict::Sound => {}
-            Verdict::Lacking(found) => summary = format!("{summary}\n\n{found}"),
-            Verdict::Doubtful(doubt) => {
-                self.events.log(Level::Debug, &doubt);
-                return Err(doubt);
-            }
-            Verdict::Unproven(doubt) => {
-                let summary = format!("the model says \"{summary}\", but {doubt}");
-                return Ok(Ending { summary, success: false });
-            }
-        }
-        self.verify(setup).await.map(|()| Ending { summary, success: true })
     }
 
     /// Runs the user's check, if there is one. A failure is worded for the model.
@@ -269,7 +222,6 @@ impl<'a> Run<'a> {
 
     fn record_result(
         &mut self,
-        setup: &Setup,
         call: &ToolCall,
         output: Output,
         mutates: bool,
@@ -284,9 +236,6 @@ impl<'a> Run<'a> {
             Some(Directive::Waited) => Count::default(),
             _ => self.repeats.note((&call.name, arguments, &output.text), mutates && !failed),
         };
-        if !setup.aids.is_empty() {
-            self.guide.note(call, setup.offer.kind(&call.name), &output, count.is_repeat());
-        }
         let Output { mut text, images, .. } = output;
         if let Some(warning) = count.warning() {
             text = format!("{text}\n{warning}");

@@ -53,6 +53,15 @@ pub enum RunError {
     /// The run was cancelled.
     #[error("interrupted")]
     Interrupted,
+    /// Nothing confirms what a small model arrived at.
+    #[error("not confirmed: {reason}{}", if candidate.is_empty() { String::new() } else { format!(". The best candidate: {candidate}") })]
+    #[non_exhaustive]
+    Unconfirmed {
+        /// Its best answer, or what its best attempt changed. Empty if it has none.
+        candidate: String,
+        /// Why that does not count, and what became of its changes.
+        reason: String,
+    },
 }
 
 impl From<ModelError> for RunError {
@@ -77,6 +86,7 @@ impl RunError {
             Self::OutOfTurns(_) | Self::Limit(_) => ErrorCode::Budget,
             Self::VerifyFailed(_) => ErrorCode::VerifyFailed,
             Self::GaveUp(_) | Self::Stuck(_) => ErrorCode::TaskFailed,
+            Self::Unconfirmed { .. } => ErrorCode::Unconfirmed,
             Self::Aborted => ErrorCode::ApprovalAborted,
             Self::Interrupted => ErrorCode::Interrupted,
         }

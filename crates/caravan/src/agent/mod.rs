@@ -3,29 +3,32 @@
 //! The loop draws nothing and asks nobody. It emits events, and writes each step to the session
 //! before acting on it.
 
+mod attempt;
 mod builder;
 mod calls;
 mod conversation;
 mod delegate;
 mod error;
-mod guide;
+mod evidence;
+mod help;
 mod output;
 mod presets;
 mod repeats;
 mod run;
 mod setup;
 mod subagent;
-mod talk;
 mod turn;
 
 use std::sync::Arc;
 
 pub use tokio_util::sync::CancellationToken;
 
+pub(crate) use self::attempt::Attempt;
 pub use self::builder::Builder;
 pub use self::conversation::Inbox;
 pub use self::error::RunError;
-pub use self::guide::Aid;
+pub use self::evidence::Evidence;
+pub(crate) use self::help::{Conclusion, Help, Worker};
 use self::run::Run;
 #[doc(hidden)]
 pub use self::setup::Preview;
@@ -36,12 +39,15 @@ use crate::message::{Events, Image, Limits, Message, Usage};
 use crate::model::{Description, Model, Options, Structured};
 use crate::policy::Policy;
 use crate::session::Session;
+pub use crate::small::Aid;
 use crate::tool::lsp::Language;
 use crate::tool::{Dispatcher, Profile, Toolset};
 
 /// A model with tools and a policy, ready to work on tasks.
 pub struct Agent {
     model: Supervised,
+    /// Takes over what a small model could not confirm.
+    stronger: Option<Supervised>,
     summarizer: Supervised,
     tools: Live<Toolset>,
     /// `delegate`, if it has subagents.
@@ -76,6 +82,8 @@ pub struct Config {
     pub profile: Profile,
     /// The help that a small model gets.
     pub aids: Vec<Aid>,
+    /// Whether the approver is shown changes that nothing confirms, and may keep them.
+    pub asks_about_unconfirmed: bool,
     /// Sampling and reasoning controls.
     pub options: Options,
     /// The user's part of the system prompt.
@@ -105,6 +113,7 @@ impl Default for Config {
                     .into(),
             profile: Profile::Auto,
             aids: Aid::ALL.to_vec(),
+            asks_about_unconfirmed: false,
             options: Options::default(),
             prompt: PromptSources::default(),
             compaction: Compaction::default(),
@@ -128,6 +137,9 @@ pub struct Task {
     pub images: Vec<Image>,
     /// A command that must pass before the task counts as done.
     pub verify: Option<String>,
+    /// How often the task may be begun from its starting state until `verify` passes. That needs
+    /// [undo](Builder::undo), and ends once a call has reached outside the workspace.
+    pub attempts: u32,
     /// A schema that the result must fit.
     pub output: Option<Structured>,
     /// A conversation from elsewhere, such as a [`Memory`](crate::memory::Memory), to put before it.
@@ -161,6 +173,8 @@ impl From<&str> for Task {
 pub struct Outcome {
     /// The model's answer.
     pub result: String,
+    /// What confirms it, if anything does.
+    pub evidence: Option<Evidence>,
     /// The model that gave it.
     pub model: Description,
     /// How many replies it took.

@@ -41,8 +41,7 @@ impl Run<'_> {
         let mut request = Request::new(&self.agent.config.prompt.system, messages);
         request.options = self.agent.config.options.clone();
         request.cache_key = self.session.id().into();
-        let repaired =
-            output.repair(&self.agent.model, request, &answer, &problem, &self.events).await?;
+        let repaired = output.repair(self.model, request, &answer, &problem, &self.events).await?;
         let repaired = self.agent.policy().workspace().secrets().redact_known(repaired);
         self.note("Give that answer as JSON.")?;
         self.record(Message::new(Role::Assistant, &repaired))?;

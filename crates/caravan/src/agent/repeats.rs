@@ -54,10 +54,6 @@ impl Repeats {
 }
 
 impl Count {
-    pub(super) fn is_repeat(self) -> bool {
-        self.in_haste > 1
-    }
-
     pub(super) fn is_stuck(self) -> bool {
         self.in_haste >= FAIL_AT || self.times >= FAIL_WAITING_AT
     }

@@ -2,17 +2,16 @@
 
 use std::sync::Arc;
 
-use super::guide::{Aid, Guide};
 use super::repeats::Repeats;
 use super::setup::Setup;
-use super::{Agent, Inbox, Outcome, RunError, Task};
-use crate::context::today;
+use super::{Agent, Evidence, Inbox, Outcome, RunError, Task};
+use crate::context::{Supervised, today};
 use crate::message::{Budget, EventKind, Events, Level, Message, Role, text};
 use crate::model::{Description, Model};
 use crate::policy::{GitGuard, Route};
 use crate::session::{Entry, RunState, Session};
-use crate::tool::{Profile, bounded, jobs_running};
-use crate::undo::{Start, Step};
+use crate::tool::{Profile, Reach, bounded, jobs_running};
+use crate::undo::{Mark, Start, Step};
 
 /// How many changed paths an event names.
 const MAX_NAMED: usize = 1000;
@@ -24,6 +23,7 @@ const CORE_NUDGE_EVERY: u32 = 12;
 
 pub(super) struct Run<'a> {
     pub(super) agent: &'a Agent,
+    pub(super) model: &'a Supervised,
     pub(super) session: &'a mut Session,
     pub(super) task: Task,
     pub(super) events: Events,
@@ -44,9 +44,17 @@ pub(super) struct Run<'a> {
     pub(super) is_overtaken: bool,
     /// Replies in a row that were empty or cut off.
     pub(super) unusable_replies: u32,
-    pub(super) guide: Guide,
-    /// Whether the model answers with no tools.
-    pub(super) is_talk: bool,
+    /// What the calls that are made next may touch.
+    pub(super) reach: Reach,
+    pub(super) is_in_plain_loop: bool,
+    /// Where the attempt that is under way began.
+    pub(super) attempt: Option<Mark>,
+    /// Where the first attempt began, as long as nothing since then is confirmed.
+    pub(super) unconfirmed_since: Option<Mark>,
+    /// Whether a call has acted outside the workspace, which must not be repeated.
+    pub(super) has_reached_out: bool,
+    /// Whether the result is in the session already, and has been shown.
+    pub(super) has_answered: bool,
     /// The plain reply that drew a reminder, until a call is made.
     pub(super) reminded_after: Option<String>,
     /// The output of the verification command, while it is failing.
@@ -73,6 +81,7 @@ impl<'a> Run<'a> {
         Self {
             found: session.epoch().map(|epoch| epoch.tools.clone()).unwrap_or_default(),
             agent,
+            model: &agent.model,
             session,
             events: events.charging(&budget),
             turns: 0,
@@ -84,8 +93,12 @@ impl<'a> Run<'a> {
             parent_inbox: None,
             is_overtaken: false,
             unusable_replies: 0,
-            guide: Guide::default(),
-            is_talk: false,
+            reach: Reach::Usual,
+            is_in_plain_loop: false,
+            attempt: None,
+            unconfirmed_since: None,
+            has_reached_out: false,
+            has_answered: false,
             reminded_after: None,
             unverified: None,
             start: if task.text.trim().is_empty() { Start::GoingOn } else { Start::NewTask },
@@ -101,7 +114,7 @@ impl<'a> Run<'a> {
         if self.task.text.trim().is_empty() && !is_unfinished {
             return Err(RunError::NoTask);
         }
-        let model = self.agent.model.describe(&self.events).await?;
+        let model = self.model.describe(&self.events).await?;
         self.events.emit(EventKind::SessionStart {
             provider: model.provider.clone(),
             model: model.model.clone(),
@@ -112,25 +125,97 @@ impl<'a> Run<'a> {
         let mut setup = Setup::new(self.agent, model, &self.found, &self.events).await;
         self.open(&mut setup).await?;
         self.announce_schema(&setup)?;
-        let max = self.agent.config.max_turns;
-        loop {
-            if max > 0 && self.turns >= max {
-                return Err(RunError::OutOfTurns(max));
-            }
-            self.nudge(&setup)?;
-            self.read_inbox()?;
-            self.turns += 1;
-            self.events.emit(EventKind::AgentTurn { current: self.turns, max });
-            let result = self.turn(&mut setup).await?;
-            // A fallback model may have taken over, and plugins may have changed the tools.
-            let model = self.agent.model.describe(&self.events).await?;
-            if let Some(result) = result {
-                let result = self.shape(result).await?;
-                let (usage, cost) = (self.budget.usage(), self.budget.cost());
-                return Ok(Outcome { result, model, turns: self.turns, usage, cost });
-            }
-            self.refit(&mut setup, model).await?;
+        let (result, evidence) = match setup.help.clone() {
+            Some(help) => self.work_with(&*help, &mut setup).await?,
+            None => (self.plain_loop(&mut setup).await?, self.verification()),
+        };
+        let (model, result) = (self.model.describe(&self.events).await?, self.shape(result).await?);
+        let (usage, cost) = (self.budget.usage(), self.budget.cost());
+        Ok(Outcome { result, evidence, model, turns: self.turns, usage, cost })
+    }
+
+    /// The evidence of a run that has got past the user's check, if it has one.
+    pub(super) fn verification(&self) -> Option<Evidence> {
+        self.task.verify.as_ref().map(|_| Evidence::Verification)
+    }
+
+    /// Asks the model and runs its calls until it finishes. While the task has attempts left, a
+    /// failed check sends it back to the start.
+    pub(super) async fn plain_loop(&mut self, setup: &mut Setup) -> Result<String, RunError> {
+        self.is_in_plain_loop = true;
+        let can_restart = self.task.verify.is_some() && self.agent.undo.is_some();
+        let attempts = if can_restart { self.task.attempts } else { 1 };
+        for number in 2..=attempts {
+            let start = self.session.messages().to_vec();
+            self.begin_attempt().await;
+            let ending = self.turns_until(setup, |run| run.unverified.is_some()).await;
+            let attempt = self.end_attempt().await?;
+            let failure = match ending {
+                Ok(Some(result)) => return Ok(result),
+                Ok(None) if self.has_reached_out => break,
+                Ok(None) => {
+                    format!("the check failed:\n{}", self.unverified.take().unwrap_or_default())
+                }
+                Err(
+                    error @ (RunError::GaveUp(_) | RunError::Stuck(_) | RunError::OutOfTurns(_)),
+                ) if !self.has_reached_out => error.to_string(),
+                Err(error) => return Err(error),
+            };
+            let tried = attempt.summary();
+            self.take_back(&attempt).await?;
+            self.forget(attempt).await;
+            self.restart(start)?;
+            self.events
+                .log(Level::Info, format!("Attempt {number} of {attempts}, from the start."));
+            self.note(format!("An earlier attempt was taken back. {tried} Then {failure}"))?;
         }
+        Ok(self.turns_until(setup, |_| false).await?.unwrap_or_default())
+    }
+
+    /// Returns the history to `start`, and keeps what the user has said since.
+    fn restart(&mut self, mut start: Vec<Arc<Message>>) -> Result<(), RunError> {
+        let is_new =
+            |message: &&Arc<Message>| message.role == Role::User && !start.contains(message);
+        let said: Vec<_> = self.session.messages().iter().filter(is_new).cloned().collect();
+        start.extend(said);
+        (self.turns, self.counted, self.repeats) = (0, None, Repeats::default());
+        (self.reminded_after, self.unusable_replies) = (None, 0);
+        Ok(self.session.append(Entry::Compaction { messages: start })?)
+    }
+
+    /// Gives the result, or `None` once `stops` says so.
+    async fn turns_until(
+        &mut self,
+        setup: &mut Setup,
+        stops: impl Fn(&Self) -> bool,
+    ) -> Result<Option<String>, RunError> {
+        loop {
+            self.check_turns()?;
+            self.nudge(setup)?;
+            self.read_inbox()?;
+            self.begin_turn()?;
+            let result = self.turn(setup).await?;
+            self.has_answered = result.is_some();
+            if result.is_some() || stops(self) {
+                return Ok(result);
+            }
+            // A fallback model may have taken over, and plugins may have changed the tools.
+            let model = self.model.describe(&self.events).await?;
+            self.refit(setup, model).await?;
+        }
+    }
+
+    fn check_turns(&self) -> Result<(), RunError> {
+        let max = self.agent.config.max_turns;
+        if max > 0 && self.turns >= max { Err(RunError::OutOfTurns(max)) } else { Ok(()) }
+    }
+
+    pub(super) fn begin_turn(&mut self) -> Result<(), RunError> {
+        self.check_turns()?;
+        self.turns += 1;
+        let max = self.agent.config.max_turns;
+        self.events.emit(EventKind::AgentTurn { current: self.turns, max });
+        Ok(())
     }
 
     /// Makes `setup` anew if the model, as now described, or the tools have changed.
@@ -161,7 +246,6 @@ impl<'a> Run<'a> {
         self.session.append(Entry::State(RunState::Running))?;
         if is_resumed {
             self.agent.dispatcher.bench.seen_by_model.resume(self.session.began());
-            self.guide.has_data();
             let mut note = format!(
                 "The session resumes on {}. The shell is new: earlier exports and cd are gone.",
                 today()
@@ -176,7 +260,6 @@ impl<'a> Run<'a> {
         }
         if self.task.text.trim().is_empty() {
             if is_same_shell {
-                self.guide.has_data();
                 self.note("Go on with the task.")?;
             }
             let latest = self.session.messages().iter().rfind(|message| message.role == Role::User);
@@ -187,25 +270,18 @@ impl<'a> Run<'a> {
         let images = std::mem::take(&mut self.task.images);
         let task = Message { images, ..Message::user(self.task.text.clone()) };
         // Refused now, it would otherwise stay in the session and fail every later run.
-        let tokens = setup.overhead(&[]) + task.estimated_tokens();
+        let tokens = setup.overhead() + task.estimated_tokens();
         if tokens > setup.window.limit() {
             return Err(RunError::TooLarge { tokens, window: setup.window.0 });
         }
         for message in std::mem::take(&mut self.task.earlier) {
             self.record(message)?;
-            self.guide.has_data();
-        }
-        self.is_talk = self.is_small_talk(setup).await?;
-        if setup.aids.contains(&Aid::Files) && !self.is_talk {
-            let tools = self.tools(setup);
-            let files = self.guide.opening(&self.task.text, &tools).await;
-            self.note(files)?;
         }
         self.record(task)?;
         if let Some(data) = self.task.attachment.take() {
             let data = bounded(workspace.secrets().redact(data), setup.window.0 / 4, workspace);
             self.note(format!("Input for the task:\n{data}"))?;
-            self.guide.has_data();
+            self.task.attachment = Some(data);
         }
         Ok(())
     }
@@ -257,6 +333,12 @@ impl<'a> Run<'a> {
         mut self,
         result: Result<Outcome, RunError>,
     ) -> Result<Outcome, RunError> {
+        // Work of the plain loop that was stopped can be continued, so its changes stay.
+        let is_resumable = self.is_in_plain_loop
+            && !matches!(result, Err(RunError::GaveUp(_) | RunError::Stuck(_)));
+        if !is_resumable {
+            self.abandon_attempts().await;
+        }
         let bench = &self.agent.dispatcher.bench;
         bench.shell.end_lingering(bench.policy.workspace()).await;
         let result = match (result, self.unverified.take()) {

@@ -1,8 +1,6 @@
 //! One turn: fit the history to the window, ask the model, and deal with its reply.
 
 use super::RunError;
-use super::calls::Ending;
-use super::guide::Aid;
 use super::run::Run;
 use super::setup::Setup;
 use crate::context::{Compactor, KeepRecent, Strategy};
@@ -57,7 +55,7 @@ impl Run<'_> {
                 reply => return Ok(reply?),
             };
             overflows += 1;
-            let model = self.agent.model.describe(&self.events).await?;
+            let model = self.model.describe(&self.events).await?;
             let has_shrunk = model.context_window < setup.window.0;
             if overflows > MAX_OVERFLOWS || (overflows > 1 && !has_shrunk) {
                 return Err(overflow.into());
@@ -68,20 +66,13 @@ impl Run<'_> {
     }
 
     async fn ask(&mut self, setup: &Setup) -> Result<Reply, ModelError> {
-        if self.is_talk {
-            return self.talk().await;
-        }
         let mut request = setup.request(self.session.messages());
         request.options = self.agent.config.options.clone();
         request.cache_key = self.session.id().into();
-        if setup.aids.contains(&Aid::Moves) {
-            let root = self.agent.policy().workspace().root();
-            self.guide.narrow(&mut request, &self.task.text, &setup.offer, root).await;
+        if let Some(help) = &setup.help {
+            help.shape(&mut request, &setup.offer);
         }
-        if setup.aids.contains(&Aid::Resample) {
-            self.guide.resample(&mut request);
-        }
-        let (reply, withheld) = self.agent.model.exchange(&request, &self.events).await?;
+        let (reply, withheld) = self.model.exchange(&request, &self.events).await?;
         self.withheld = withheld;
         Ok(reply)
     }
@@ -110,7 +101,7 @@ impl Run<'_> {
         if let Strategy::KeepRecent(strategy) = self.agent.config.compaction.strategy {
             return self.keep_recent(setup, strategy, trigger);
         }
-        let overhead = setup.overhead(self.session.messages());
+        let overhead = setup.overhead();
         let compactor = Compactor {
             settings: &self.agent.config.compaction,
             summarizer: &self.agent.summarizer,
@@ -126,7 +117,7 @@ impl Run<'_> {
         let messages = compactor.compact(self.session.messages(), trigger, &note).await?;
         self.counted = None;
         self.session.append(Entry::Compaction { messages })?;
-        match self.tokens_used(setup.overhead(self.session.messages())) {
+        match self.tokens_used(setup.overhead()) {
             tokens if tokens > setup.window.limit() => {
                 Err(RunError::TooLarge { tokens, window: setup.window.0 })
             }
@@ -171,7 +162,7 @@ impl Run<'_> {
         let answer = message.content.trim().to_owned();
         let config = &self.agent.config;
         let reminder = setup.offer.can_end().then_some(config.continue_prompt.as_str());
-        let has_tools = !setup.offer.specs.is_empty() && !self.is_talk;
+        let has_tools = !setup.offer.specs.is_empty();
         let (small_steps, unusable) = ("Work in smaller steps.", "empty or cut off");
         let flaw = match stop {
             _ if answer.is_empty() => Some(("empty", small_steps, unusable)),
@@ -185,13 +176,12 @@ impl Run<'_> {
         };
         if let Some((what, remedy, kind)) = flaw {
             self.unusable_replies += 1;
-            self.guide.stumbled();
             if self.unusable_replies >= MAX_UNUSABLE_REPLIES {
                 let reason = format!("{MAX_UNUSABLE_REPLIES} replies in a row were {kind}");
                 return Err(RunError::Stuck(reason));
             }
             // A small model would carry on from a runaway reply if it saw one.
-            if !answer.is_empty() && setup.aids.is_empty() {
+            if !answer.is_empty() && setup.help.is_none() {
                 message.content = text::clip(&answer, setup.window.result()).into_owned();
                 self.record(message)?;
             }
@@ -210,14 +200,8 @@ impl Run<'_> {
             (_, Some(first)) => joined(&std::mem::take(first), answer),
             (None, None) => answer,
         };
-        let accepted = match config.prompt.chat {
-            // In a chat a reply need not be about any work, so the aids have nothing to check.
-            true => self.verify(setup).await.map(|()| Ending { summary: answer, success: true }),
-            false => self.accept(setup, answer).await,
-        };
-        match accepted {
-            Ok(Ending { summary, success: true }) => Ok(Some(summary)),
-            Ok(Ending { summary, .. }) => Err(RunError::GaveUp(summary)),
+        match self.verify(setup).await {
+            Ok(()) => Ok(Some(answer)),
             Err(failure) => self.note(failure).map(|()| None),
         }
     }

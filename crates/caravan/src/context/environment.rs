@@ -13,86 +13,32 @@ use crate::message::text;
 use crate::policy::{Mode, Policy};
 use crate::sandbox::{Confinement, Exec, Process};
 
-const LABEL: &str = "Files: ";
 const SHOWN_ENTRIES: usize = 25;
 /// How many names of one directory are read.
 const READ_ENTRIES: usize = 2000;
 const LISTING_TIME: Duration = Duration::from_secs(1);
 const GIT_TIME: Duration = Duration::from_millis(300);
 
-/// The visible names in a workspace, nearest the top first. A directory's name ends in `/`.
-#[derive(Default)]
-pub(crate) struct Listing {
-    names: Vec<String>,
-    /// Whether there is nothing else, hidden files apart.
-    is_whole: bool,
-}
-
-impl Listing {
-    /// With `deep`, the room that the top level leaves goes to the levels below it.
-    pub(crate) async fn read(root: &Path, deep: bool) -> Self {
-        let root = root.to_owned();
-        let listing =
-            timeout(LISTING_TIME, tokio::task::spawn_blocking(move || Self::walk(&root, deep)))
-                .await;
-        listing.ok().and_then(Result::ok).unwrap_or_default()
+/// One line with the visible names at the top of the workspace, such as `Files: a.txt, src/`.
+async fn listing(root: &Path) -> String {
+    let root = root.to_owned();
+    let read = move || {
+        let entries = std::fs::read_dir(root).into_iter().flatten().flatten().take(READ_ENTRIES);
+        let entries = entries.filter(|it| !it.file_name().as_encoded_bytes().starts_with(b"."));
+        let names = entries.map(|entry| {
+            let slash = if entry.file_type().is_ok_and(|kind| kind.is_dir()) { "/" } else { "" };
+            entry.file_name().to_string_lossy().replace(char::is_control, "?") + slash
+        });
+        names.collect::<Vec<_>>()
+    };
+    let Ok(Ok(mut names)) = timeout(LISTING_TIME, tokio::task::spawn_blocking(read)).await else {
+        return "Files: …".into();
+    };
+    names.sort();
+    if names.len() > SHOWN_ENTRIES {
+        names.splice(SHOWN_ENTRIES.., ["…".into()]);
     }
-
-    fn walk(root: &Path, deep: bool) -> Self {
-        let (mut names, mut next) = (Vec::<String>::new(), 0);
-        let mut dir = Some(String::new());
-        while let Some(prefix) = dir.filter(|_| names.len() <= SHOWN_ENTRIES) {
-            let entries = std::fs::read_dir(root.join(&prefix))
-                .into_iter()
-                .flatten()
-                .flatten()
-                .take(READ_ENTRIES);
-            let entries =
-                entries.filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."));
-            let start = names.len();
-            names.extend(entries.map(|entry| {
-                let slash =
-                    if entry.file_type().is_ok_and(|kind| kind.is_dir()) { "/" } else { "" };
-                format!(
-                    "{prefix}{}{slash}",
-                    entry.file_name().to_string_lossy().replace(char::is_control, "?")
-                )
-            }));
-            names[start..].sort();
-            let found = names[next..].iter().position(|name| deep && name.ends_with('/'));
-            dir = found.map(|at| {
-                next += at + 1;
-                names[next - 1].clone()
-            });
-        }
-        let is_whole = names.len() <= SHOWN_ENTRIES;
-        names.truncate(SHOWN_ENTRIES);
-        Self { names, is_whole }
-    }
-
-    pub(crate) fn names(&self) -> impl Iterator<Item = &str> {
-        self.names.iter().map(String::as_str)
-    }
-
-    pub(crate) fn files(&self) -> impl Iterator<Item = &str> {
-        self.names().filter(|name| !name.ends_with('/'))
-    }
-
-    pub(crate) fn is_whole(&self) -> bool {
-        self.is_whole
-    }
-
-    /// One line, such as `Files: a.txt, src/`.
-    pub(crate) fn line(&self) -> String {
-        let more = (!self.is_whole).then_some("…");
-        let names: Vec<_> = self.names.iter().map(String::as_str).chain(more).collect();
-        format!("{LABEL}{}", if names.is_empty() { "none".into() } else { names.join(", ") })
-    }
-
-    /// Whether `text` starts with such a line.
-    pub(crate) fn opens(text: &str) -> bool {
-        text.starts_with(LABEL)
-    }
+    format!("Files: {}", if names.is_empty() { "none".into() } else { names.join(", ") })
 }
 
 pub(crate) fn today() -> String {
@@ -108,7 +54,7 @@ pub(super) async fn describe(policy: &Policy, repository: Option<&Path>) -> Stri
     let root = policy.workspace().root();
     let mut text =
         format!("Directory: {}\nOS: {}\nDate: {}\n", root.display(), std::env::consts::OS, today());
-    let (listing, git) = tokio::join!(Listing::read(root, false), git_state(policy, repository));
+    let (listing, git) = tokio::join!(listing(root), git_state(policy, repository));
     if let Some(git) = git {
         let _ = writeln!(text, "Git: {git}");
     }
@@ -123,7 +69,7 @@ pub(super) async fn describe(policy: &Policy, repository: Option<&Path>) -> Stri
         (Mode::Sandbox, None) => " (none works here, so commands need approval)".into(),
         _ => String::new(),
     };
-    format!("{text}{}\nPermissions: {}{limits}", listing.line(), policy.mode())
+    format!("{text}{listing}\nPermissions: {}{limits}", policy.mode())
 }
 
 async fn git_state(policy: &Policy, repository: Option<&Path>) -> Option<String> {

@@ -1,8 +1,7 @@
-//! What the model sees: the system prompt, worked examples, and a history that fits its window.
+//! What the model sees: the system prompt and a history that fits its window.
 
 mod compaction;
 mod environment;
-mod examples;
 mod files;
 mod prompt;
 mod recent;
@@ -11,14 +10,11 @@ mod skills;
 mod summary;
 mod supervised;
 mod window;
-pub(crate) mod wording;
 
 pub(crate) use self::compaction::Compactor;
 pub use self::compaction::{Compaction, Strategy};
-pub(crate) use self::environment::{Listing, today};
-pub(crate) use self::examples::{Recipes, worked_examples};
+pub(crate) use self::environment::today;
 pub use self::prompt::PromptSources;
-pub(crate) use self::prompt::Style;
 #[doc(hidden)]
 pub use self::prompt::{Layer, Prompt};
 pub use self::recent::KeepRecent;

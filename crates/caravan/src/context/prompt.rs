@@ -10,6 +10,7 @@ use crate::tool::{Bench, Offer, lsp};
 
 const BUILT_IN: &str = "rules";
 const LSP: &str = "language servers";
+const SKILLS: &str = "skills";
 const ENVIRONMENT: &str = "environment";
 
 const RULES: &str = "You are Caravan, an agent that does the user's task by calling tools. Look at files instead of guessing, \
@@ -19,9 +20,6 @@ const TASK_ENDING: &str = "When the task is done, or cannot be, call finish with
 const CHAT_ENDING: &str =
     "The user reads your replies as you write them, so give the answer as a reply, in Markdown.";
 const RANKING: &str = "Where the instructions below conflict, the earlier one holds.";
-
-const BRIEF_RULES: &str = "You do the user's task on their files by calling tools, one at a time. Never guess an answer, and \
-change no file to answer a question. When the task is done, call finish with the answer.";
 
 /// Where the user's part of the system prompt comes from.
 #[derive(Debug, Clone, Default)]
@@ -36,17 +34,8 @@ pub struct PromptSources {
     /// Whether `system` is the whole prompt.
     pub replace: bool,
     /// Whether a person is chatting: the model is asked to answer with a reply and not with a call of
-    /// `finish`, and a small one may answer small talk without a tool. Turn off `require_finish` with it.
+    /// `finish`. Turn off `require_finish` with it.
     pub chat: bool,
-}
-
-/// How a model is best addressed.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Style {
-    /// With rules and a description of the environment.
-    Plain,
-    /// With worked examples. What varies comes after them, so that their tokens can be cached.
-    Guided,
 }
 
 /// One part of a system prompt.
@@ -77,7 +66,6 @@ impl Prompt {
         sources: &PromptSources,
         bench: &Arc<Bench>,
         offer: &Offer,
-        style: Style,
         window: Window,
         events: &Events,
     ) -> Self {
@@ -93,25 +81,18 @@ impl Prompt {
                     reader
                 )),
             );
-            let environment = match style {
-                Style::Plain => {
-                    environment::describe(&bench.policy, files.repository.as_deref()).await
-                }
-                Style::Guided => String::new(),
-            };
+            let environment =
+                environment::describe(&bench.policy, files.repository.as_deref()).await;
             let advice = if offer.has(lsp::ACTIVATE) { lsp::ADVICE } else { "" };
             let ending = if sources.chat { CHAT_ENDING } else { TASK_ENDING };
-            let rules = match style {
-                Style::Guided => layer(BUILT_IN, BRIEF_RULES),
-                Style::Plain => layer(BUILT_IN, &format!("{RULES} {ending} {RANKING}")),
-            };
+            let rules = layer(BUILT_IN, &format!("{RULES} {ending} {RANKING}"));
             layers = [
                 vec![rules],
                 files.leading,
                 vec![layer(LSP, advice), layer(ENVIRONMENT, &environment)],
                 files.user,
                 layers,
-                vec![layer("skills", &skills)],
+                vec![layer(SKILLS, &skills)],
             ]
             .concat();
         }
@@ -132,6 +113,13 @@ impl Prompt {
 
     pub(crate) fn text(&self) -> String {
         join(&self.layers)
+    }
+
+    /// What the user has written in it, apart from skills.
+    pub(crate) fn instructions(&self) -> String {
+        let is_users =
+            |layer: &&Layer| ![BUILT_IN, LSP, ENVIRONMENT, SKILLS].contains(&&*layer.name);
+        join(&self.layers.iter().filter(is_users).cloned().collect::<Vec<_>>())
     }
 
     /// Whether `earlier` differs from this only in its environment, and so can go on being used.

@@ -46,6 +46,8 @@ pub enum ErrorCode {
     HostCommandTimeout,
     /// An unconfined command was silent for too long.
     HostIdleTimeout,
+    /// Nothing confirms the result of a small model.
+    Unconfirmed,
 }
 
 impl fmt::Display for ErrorCode {
@@ -59,6 +61,7 @@ impl fmt::Display for ErrorCode {
             Self::ToolNotSelected => "ERR_TOOL_NOT_SELECTED",
             Self::TaskFailed => "ERR_TASK_FAILED",
             Self::VerifyFailed => "ERR_VERIFY_FAILED",
+            Self::Unconfirmed => "ERR_UNCONFIRMED",
             Self::Interrupted => "ERR_INTERRUPTED",
             Self::SessionBusy => "ERR_SESSION_BUSY",
             Self::Storage => "ERR_STORAGE",

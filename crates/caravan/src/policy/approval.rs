@@ -29,6 +29,14 @@ pub struct Question {
     pub install_folders: Vec<PathBuf>,
 }
 
+impl Question {
+    /// One that takes only a yes or a no.
+    pub(crate) fn about(tool: &str, reason: &str, detail: String) -> Self {
+        let (tool, reason) = (tool.into(), reason.into());
+        Self { tool, reason, detail, prefix: None, confinable: false, install_folders: Vec::new() }
+    }
+}
+
 /// What the user said.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]

@@ -15,6 +15,7 @@ use super::{Shell, ToolError, lsp};
 use crate::fs::{self, Entry, Parents, Visibility};
 use crate::message::{EventKind, Events, Secrets};
 use crate::policy::{Operation, Policy, Route};
+use crate::sandbox::Confinement;
 use crate::undo::{self, Act, Guard, Refused};
 
 /// The largest file that is read whole, to edit it or look at it as a picture.
@@ -43,6 +44,27 @@ pub(crate) struct Scope {
     pub(crate) output_tokens: usize,
     /// The session's directory, if commands may become jobs.
     pub(crate) jobs: Option<PathBuf>,
+    pub(crate) reach: Reach,
+}
+
+/// How much of what policy allows a call may use. All but the first keep commands confined.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Reach {
+    Usual,
+    /// Only what undo can take back: no network, and nothing outside the sandbox.
+    Workspace,
+    /// It may change nothing.
+    Reading,
+}
+
+impl Reach {
+    pub(super) fn narrow(self, mut confinement: Confinement) -> Confinement {
+        confinement.network &= self == Self::Usual;
+        if self == Self::Reading {
+            confinement.writable.clear();
+        }
+        confinement
+    }
 }
 
 /// The surroundings of one call.

@@ -10,11 +10,13 @@ use tokio::sync::mpsc;
 use super::context::blocking;
 use super::lsp::EditCheck;
 use super::toolset::{Args, Entry};
-use super::{Bench, Context, Directive, Offer, Output, Scope, ToolError, arguments, bounded};
+use super::{
+    Bench, Context, Directive, Offer, Output, Reach, Scope, ToolError, arguments, bounded,
+};
 use crate::message::{CallStatus, ErrorCode, EventKind, Events, Level, ToolCall, text};
 use crate::policy::{
     Answer, Approver, Decision, HookError, Hooks, Mode, Operation, PendingCall, Policy, Question,
-    Route, Ruling, Verdict,
+    Risk, Route, Ruling, Verdict,
 };
 use crate::undo::{Consent, Guard, Request};
 
@@ -60,7 +62,38 @@ impl Ready {
     pub(crate) fn will_mutate(&self) -> bool {
         matches!(self.decision, Decision::Allow(_))
             && self.cx.bench.policy.mode() != Mode::Readonly
+            && self.cx.scope.reach != Reach::Reading
             && (self.entry.spec.mutating || self.call.operations.iter().any(Operation::mutates))
+    }
+
+    /// Whether it may act where undo cannot follow.
+    pub(crate) fn reaches_out(&self) -> bool {
+        self.cx.scope.reach == Reach::Usual && self.call.risk == Risk::High
+    }
+
+    /// Confines it, or refuses it, if its scope reaches less far than policy allows.
+    fn keep_within_reach(&mut self) {
+        let (reach, policy) = (self.cx.scope.reach, &self.cx.bench.policy);
+        let is_within = |operation: &Operation| match operation {
+            Operation::Exec { escalate, .. } => !escalate && policy.sandbox().is_some(),
+            Operation::FileWrite { path } => {
+                reach == Reach::Workspace && policy.workspace().is_writable(path)
+            }
+            other => !other.mutates(),
+        };
+        let may_run = self.call.operations.iter().all(is_within)
+            && !(reach == Reach::Reading && self.entry.spec.only_changes());
+        match &mut self.decision {
+            _ if reach == Reach::Usual => {}
+            Decision::Deny(_) => {}
+            _ if !may_run && reach == Reach::Reading => {
+                self.refuse("a question is answered without changing anything")
+            }
+            _ if !may_run => self.refuse("an attempt may change only the workspace"),
+            Decision::Allow(route) | Decision::Ask { route, .. } => {
+                (*route, self.cx.confines_all) = (Route::Sandbox, true);
+            }
+        }
     }
 
     /// Keeps it from running. The model is told `reason`.
@@ -148,6 +181,7 @@ impl Dispatcher {
                 Decision::Ask { reason, remedy, route: rerouted.unwrap_or(route) }
             }
         };
+        ready.keep_within_reach();
         Ok(ready)
     }
 
@@ -258,7 +292,7 @@ impl Dispatcher {
                 cx.route = route;
                 let check = EditCheck::begin(&cx).await;
                 let (asker, requests) = mpsc::unbounded_channel();
-                cx.guard = self.guard(self.approver.is_some().then_some(asker));
+                cx.guard = self.guard(self.approver.is_some().then_some(asker), cx.scope.reach);
                 let work = entry.tool.run(args, &cx);
                 let mut output = self.answering(work, requests, &call).await;
                 add_refusals(&mut output, &cx);
@@ -287,9 +321,11 @@ impl Dispatcher {
         };
         let hooked = async {
             for hook in hooks {
-                let silence = output.is_silent.then(|| output.text.clone());
+                let before = output.text.clone();
                 hook.after_tool(&call, verdict, &mut output.text).await?;
-                output.is_silent = silence.is_some_and(|text| text == output.text);
+                if output.text != before {
+                    (output.printed, output.is_rewritten) = (Some(output.text.clone()), true);
+                }
                 output.text = self.fit(std::mem::take(&mut output.text), &cx.scope).await;
             }
             Ok::<(), HookError>(())
@@ -306,10 +342,17 @@ impl Dispatcher {
     }
 
     /// What saves the changes of one call. `asker` leads to the user, if there is one.
-    fn guard(&self, asker: Option<mpsc::UnboundedSender<Request>>) -> Option<Arc<Guard>> {
+    fn guard(
+        &self,
+        asker: Option<mpsc::UnboundedSender<Request>>,
+        reach: Reach,
+    ) -> Option<Arc<Guard>> {
         let (store, policy) = (self.bench.undo.as_ref()?, &self.bench.policy);
         let consent = match policy.mode() {
             Mode::Readonly if policy.usual_route() == Route::Sandbox => return None,
+            _ if reach == Reach::Reading => return None,
+            // Nobody can approve of a loss for the sake of an attempt that is to be taken back.
+            _ if reach == Reach::Workspace => Consent::Withheld,
             Mode::Auto => Consent::Given,
             _ => asker.map_or(Consent::Withheld, Consent::Ask),
         };
@@ -337,19 +380,10 @@ impl Dispatcher {
                 Operation::Exec { command, .. } => Some(command.clone()),
                 other => other.path().map(|path| path.display().to_string()),
             });
-            let question = Question {
-                tool: call.tool.clone(),
-                reason: format!("{reason}, so what this call changes may be lost for good"),
-                detail: self
-                    .bench
-                    .policy
-                    .workspace()
-                    .secrets()
-                    .redact_known(touched.collect::<Vec<_>>().join("\n")),
-                prefix: None,
-                confinable: false,
-                install_folders: Vec::new(),
-            };
+            let reason = format!("{reason}, so what this call changes may be lost for good");
+            let secrets = self.bench.policy.workspace().secrets();
+            let detail = secrets.redact(touched.collect::<Vec<_>>().join("\n"));
+            let question = Question::about(&call.tool, &reason, detail);
             match approver.ask(&question).await {
                 Answer::Abort => return Output::abort(),
                 given => _ = answer.send(matches!(given, Answer::Once | Answer::Always)),
@@ -360,7 +394,7 @@ impl Dispatcher {
     /// Runs a check that is the user's or ours: it needs no approval, and sees none of the model's exports.
     pub(crate) async fn check(&self, command: &str, scope: &Scope) -> Output {
         let route = self.bench.policy.usual_route();
-        let scope = Scope { jobs: None, ..scope.clone() };
+        let scope = Scope { jobs: None, reach: Reach::Usual, ..scope.clone() };
         let cx = Context {
             bench: self.bench.clone(),
             scope,
@@ -368,7 +402,7 @@ impl Dispatcher {
             confines_all: true,
             grants: Vec::new(),
             seen_by_call: Arc::default(),
-            guard: self.guard(None),
+            guard: self.guard(None, Reach::Usual),
         };
         let output = super::shell::verify(command, &cx).await;
         let mut output = output.unwrap_or_else(|error| Output::failure(error.0));
@@ -402,7 +436,6 @@ fn add_refusals(output: &mut Output, cx: &Context) {
     if let Some(refusals) = cx.guard.as_ref().and_then(|guard| guard.take_refusals()) {
         output.text = format!("{}\n{refusals}", output.text);
         output.status = CallStatus::Refused;
-        output.is_silent = false;
     }
 }
 

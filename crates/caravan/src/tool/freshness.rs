@@ -35,6 +35,11 @@ impl Seen {
         self.stamps.lock().insert(path.to_owned(), stamp);
     }
 
+    /// Takes the file as it is now for the one that was seen. That is for our own undoing of a change.
+    pub(crate) fn renew(&self, path: &Path) {
+        self.note(path, stamp(path.symlink_metadata()));
+    }
+
     pub(super) fn note_first(&self, path: &Path, stamp: Stamp) {
         self.stamps.lock().entry(path.to_owned()).or_insert(stamp);
     }

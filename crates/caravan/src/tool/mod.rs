@@ -25,7 +25,7 @@ use serde_json::Value;
 pub(crate) use self::arguments::{parse as parse_arguments, schema as schema_of};
 pub(crate) use self::capture::bounded;
 pub use self::context::Context;
-pub(crate) use self::context::{Bench, Scope};
+pub(crate) use self::context::{Bench, Reach, Scope};
 pub(crate) use self::dispatch::{Dispatcher, Judgement, Ready};
 pub use self::function::from_fn;
 pub use self::profile::Profile;
@@ -81,28 +81,12 @@ pub struct Spec {
     kind: Kind,
 }
 
-/// What the guidance of a small model knows of a tool.
+/// What the loop must know of a tool, besides whether it changes things.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Kind {
-    /// It shows the file `path`.
-    ReadsFile,
-    /// It replaces text in the file `path`.
-    EditsFile,
-    /// It adds to the file `path`.
-    ExtendsFile,
-    /// It makes `content` the whole of the file `path`.
-    WritesFile,
-    /// It is `sql` with `to`. No tool is of this kind, only a form of that one.
-    SavesRows,
-    /// It is `sql`, whose query depends on the file that it asks about.
-    AsksFile,
-    /// Its `files` argument must name what exists, or be a pattern.
-    MovesFiles,
-    /// It looks for `pattern`.
-    Searches,
-    /// It runs `command` in a shell.
-    RunsCommand,
+enum Kind {
     EndsRun,
+    /// Only some of its calls write, and those may write what the next call reads.
+    WritesAtTimes,
     Other,
 }
 
@@ -231,8 +215,10 @@ pub struct Output {
     pub(crate) status: CallStatus,
     /// How its command ended, if it ran one that ended badly.
     pub(crate) exit: Option<BadExit>,
-    /// Whether the text says no more than that a command succeeded and printed nothing.
-    pub(crate) is_silent: bool,
+    /// What a command printed or a query selected, without our remarks. Its secrets are not masked.
+    pub(crate) printed: Option<String>,
+    /// Whether a hook has changed the text.
+    pub(crate) is_rewritten: bool,
     pub(crate) directive: Option<Directive>,
 }
 

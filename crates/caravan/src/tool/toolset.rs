@@ -155,12 +155,8 @@ impl Offer {
         self.find(name).map(|entry| entry.spec.name.as_str())
     }
 
-    pub(crate) fn kind(&self, name: &str) -> Kind {
-        self.find(name).map_or(Kind::Other, |entry| entry.spec.kind)
-    }
-
     pub(crate) fn ends_run(&self, name: &str) -> bool {
-        self.kind(name) == Kind::EndsRun
+        self.find(name).is_some_and(|entry| entry.spec.kind == Kind::EndsRun)
     }
 
     /// Whether there is a tool to end the run with.
@@ -170,18 +166,7 @@ impl Offer {
 
     /// Whether a call of this name may run beside others.
     pub(crate) fn may_overlap(&self, name: &str) -> bool {
-        // A query may write the file that the next call reads.
-        self.find(name).is_some_and(|entry| {
-            !entry.spec.mutating && !matches!(entry.spec.kind, Kind::EndsRun | Kind::AsksFile)
-        })
-    }
-
-    /// The tools as a guided model may call them next: an advanced argument opens up once
-    /// `last_result` has recommended it.
-    pub(crate) fn narrowed(&self, last_result: &str) -> impl Iterator<Item = (ToolSpec, Kind)> {
-        self.entries.iter().map(move |entry| {
-            (entry.describe(|name| self.is_full || last_result.contains(name)), entry.spec.kind)
-        })
+        self.find(name).is_some_and(|entry| !entry.spec.mutating && entry.spec.kind == Kind::Other)
     }
 }
 

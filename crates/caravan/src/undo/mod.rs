@@ -80,6 +80,7 @@ pub use self::patch::quoted;
 pub use self::plan::Obstacle;
 use self::recorder::{Assignment, Recorder};
 pub(crate) use self::saving::Act;
+pub(crate) use self::scope::is_remade_by_name;
 use self::scope::{Scope, names};
 pub(crate) use self::service::Service;
 pub use self::steps::{Conflicts, Report, Step};
@@ -187,6 +188,19 @@ impl Store {
     /// Redoes `steps`, oldest first.
     pub fn apply_again(&self, steps: &[Step]) -> Result<Vec<Report>, UndoError> {
         steps.iter().map(|step| self.redo(step.number, &[], Conflicts::Leave)).collect()
+    }
+
+    /// Removes those of `steps` that are undone, so that no redo returns them.
+    pub fn forget(&self, steps: &[Step]) -> Result<(), UndoError> {
+        let _lock = folder::lock(&self.dir);
+        let folders = steps.iter().map(|step| StepFolder::at(&self.dir, step.number));
+        for folder in folders.filter(|folder| folder.is(State::Undone)) {
+            folder.remove().map_err(UndoError::store(&folder.path))?;
+            // The next step may get its number, and must not pass for an earlier one.
+            let mut progress = self.progress.lock();
+            progress.closed.iter_mut().filter(|it| **it == folder.number).for_each(|it| *it = 0);
+        }
+        Ok(())
     }
 
     /// Has the changes from now on recorded as those of `run`.

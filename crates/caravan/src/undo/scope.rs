@@ -33,7 +33,7 @@ pub(super) fn is_venv_among_other_files(dir: &Path) -> bool {
             .any(|it| !is_part(&it.file_name()))
 }
 
-pub(super) fn is_remade_by_name(name: &OsStr) -> bool {
+pub(crate) fn is_remade_by_name(name: &OsStr) -> bool {
     REMADE.iter().any(|remade| name == *remade)
 }
 

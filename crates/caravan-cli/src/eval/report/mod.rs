@@ -104,6 +104,7 @@ struct Total<'a> {
     part: Option<Part>,
     runs: usize,
     passed: usize,
+    doubted: usize,
     false_successes: usize,
     turns: u64,
     usage: Usage,
@@ -124,6 +125,7 @@ impl<'a> Total<'a> {
             part: first.part,
             runs: attempts.len(),
             passed: attempts.iter().filter(|attempt| attempt.passed).count(),
+            doubted: attempts.iter().filter(|attempt| attempt.doubted).count(),
             false_successes: attempts.iter().filter(|attempt| attempt.false_success).count(),
             turns: attempts.iter().map(|attempt| u64::from(attempt.trace.turns)).sum(),
             usage,
@@ -205,7 +207,7 @@ impl Report {
         let Saved { suite, passed, failed, totals, .. } = self.saved();
         let lines = totals.iter().map(|total| {
             format!(
-                "{}: solved {}/{}, false successes {}, turns {}, tokens {} in ({} cached) {} out, time {}, median {}\n",
+                "{}: solved {}/{}, false successes {}, turns {}, tokens {} in ({} cached) {} out, time {}, median {}, doubted {}\n",
                 total.label(),
                 total.passed,
                 total.runs,
@@ -216,6 +218,7 @@ impl Report {
                 total.usage.completion_tokens,
                 seconds(total.latency_ms),
                 seconds(total.median_latency_ms),
+                total.doubted,
             )
         });
         format!("{}suite={suite} passed={passed} failed={failed}", lines.collect::<String>())

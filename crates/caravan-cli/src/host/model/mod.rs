@@ -16,7 +16,7 @@ use caravan::model::{Classed, Description, Fallback, Model, TextCalls};
 
 pub(crate) use self::key::Key;
 pub(crate) use self::target::Target;
-use crate::failure::{Failure, code_of};
+use crate::failure::{self, Failure, code_of};
 use crate::settings::{CapabilityEntry, Settings};
 use crate::terminal::errln;
 
@@ -40,6 +40,18 @@ pub(crate) fn build(settings: &Settings) -> anyhow::Result<Arc<dyn Model>> {
         }
     }
     Ok(if others.is_empty() { first } else { Arc::new(Fallback::new(first, others)) })
+}
+
+/// The model of `escalate_to`, if there is one.
+pub(crate) fn stronger(settings: &Settings) -> anyhow::Result<Option<Arc<dyn Model>>> {
+    let Some(name) = &settings.escalate_to else { return Ok(None) };
+    let (provider, model) = name.split_once('/').unwrap_or((name, ""));
+    // `model_class` speaks of the first model.
+    let mut settings = settings.clone();
+    settings.model_class = None;
+    let model = named(&settings, provider, Some(model).filter(|model| !model.is_empty()));
+    let failed = |error| Failure::new(code_of(&error), format!("escalate_to = {name}: {error}"));
+    Ok(Some(model.map_err(failure::in_setup).map_err(failed)?))
 }
 
 /// One model of any provider; with no `model`, the one that [`Target::model`] gives.

@@ -49,6 +49,7 @@ pub(crate) enum Goal {
 
 impl Goal {
     pub(crate) fn shape(self, mut config: Config) -> Config {
+        config.asks_about_unconfirmed = true;
         if self == Self::Reply {
             (config.require_finish, config.prompt.chat) = (false, true);
         }

@@ -279,36 +279,24 @@ fn escapes_from_a_model_or_a_command_are_shown_and_not_obeyed() {
 }
 
 #[test]
-fn a_small_model_answers_small_talk_with_no_tools_and_works_on_the_rest() {
-    let call =
-        |name: &str, arguments| say(&json!({"name": name, "arguments": arguments}).to_string());
-    let (count, done) = (
-        call("bash", json!({"command": "echo three"})),
-        call("finish", json!({"summary": "It has three."})),
-    );
-    let script = [
-        count.clone(),
-        done.clone(),
-        say("\"talk\""),
-        say("You are welcome."),
-        say("\"do\""),
-        count,
-        done,
-    ];
-    let mut chat = Chat::with(script, |home| {
-        home.file("a.txt", "text")
-            .env("CARAVAN_PROVIDER", "vllm")
-            .env("CARAVAN_MODEL", "tiny")
-            .env("CARAVAN_TOOL_CALL_MODE", "constrained")
-            .env("CARAVAN_MODEL_CLASS", "small")
-    });
-    chat.enter("How many has a.txt?")
-        .shows("It has three.")
-        .enter("thanks")
-        .shows("❯ thanks\n\nYou are welcome.");
-    assert_eq!(chat.heard(), ["How many has a.txt?", "It has three.", "thanks"]);
-    chat.enter("and now?");
-    assert_eq!(chat.pty.screen().matches("⏺ bash(echo three)").count(), 2);
+fn a_small_model_talks_and_asks_before_it_keeps_a_change_that_nothing_confirms() {
+    let kind = |kind: &str| say(&json!({"result": "", "kind": kind}).to_string());
+    let attempts = || {
+        let python = || say("```python\nopen('a.txt', 'w').write('one')\n```");
+        [kind("chore"), python(), say("```bash\necho two > a.txt\n```"), python()]
+    };
+    let script =
+        attempts().into_iter().chain(attempts()).chain([kind("talk"), say("You are welcome.")]);
+    let mut chat =
+        Chat::with(script, |home| home.file("a.txt", "text\n").env("CARAVAN_MODEL_CLASS", "small"));
+    chat.send("tidy up\r").shows("│ +one").shows("Allow?").finish("n").shows("not confirmed");
+    assert_eq!(chat.home.read("a.txt"), "text\n");
+    chat.send("once more\r").shows("❯ once more");
+    eventually("the second question", || chat.pty.screen().trim_end().ends_with("Allow?"));
+    chat.finish("y").shows("Confirmed by you");
+    assert_eq!(chat.home.read("a.txt"), "one");
+    chat.enter("thanks").shows("❯ thanks\n\nYou are welcome.");
+    assert_eq!(chat.heard().last_chunk().unwrap(), &["Changed a.txt.", "thanks"]);
 }
 
 #[cfg(feature = "embedded")]

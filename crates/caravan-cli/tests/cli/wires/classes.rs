@@ -130,43 +130,37 @@ fn a_small_model_gets_its_help_in_its_own_format() {
         };
         let reply = Response::json(200, &Dialect::Ollama.script(&finishing).whole);
         let server = with_pages(ollama_pages(parameters, &["completion", "tools"]), [reply]);
-        user_of("ollama", model, &server).caravan(&["run", "What is in a.txt?"]).success();
+        let home = user_of("ollama", model, &server).env("CARAVAN_AIDS", "moves");
+        home.caravan(&["run", "What is in a.txt?"]).success();
         let request = server.requests().pop().unwrap();
         assert!(
-            request.tools().contains(&"move".into()) && !request.tools().contains(&"job".into())
+            request.tools().contains(&"bash".into()) && !request.tools().contains(&"job".into())
         );
         assert_eq!(request.json()["options"]["num_predict"], 512);
         assert_eq!(request.json().get("format"), None);
-        assert_has(&request.body, "It jammed 7 times.");
         lacks(&request.body, "Reply with one tool call");
     }
 }
 
 #[test]
-fn worked_examples_are_a_sound_native_history_on_every_wire() {
+fn a_small_models_forms_work_on_every_wire() {
     each_wire(|wire| {
-        let server = wire.serve([Step::Say(Turn { text: "apple", ..Turn::default() })]);
-        let home = wire.home(&server).env("CARAVAN_MODEL_CLASS", "small");
-        home.caravan(&["run", "What is in a.txt?"]).success();
-        let history = json!(wire.history(&server.requests()[0])).to_string();
-        let ids: Vec<_> = history.split('"').filter(|word| word.starts_with("ex000")).collect();
-        assert!(ids.len() > 20, "{history}");
-        // Each id is that of one call and of its result.
-        assert!(ids.chunks(2).all(|pair| pair[0] == pair[1] && pair[0].len() == 9), "{ids:?}");
-        assert!(ids.chunks(2).map(|pair| pair[0]).is_sorted_by(|a, b| a < b), "{ids:?}");
-        assert_has(&history, r#""Done.""#);
+        let replies = [
+            r#"{"result": "a word", "kind": "fact"}"#,
+            "```python\nprint(open('a.txt').read())\n```",
+            "```bash\ncat a.txt\n```",
+        ];
+        let server = wire.serve(replies.map(|text| Step::Say(Turn { text, ..Turn::default() })));
+        let home = wire.home(&server).env("CARAVAN_MODEL_CLASS", "small").file("a.txt", "apple");
+        assert_eq!(home.caravan(&["run", "What is in a.txt?"]).success().stdout, "apple\n");
     });
 }
 
 #[test]
-fn a_small_models_plain_answer_is_checked_like_any_other() {
-    let server = with_pages([], [say("There are 17."), bash("echo 42"), say("There are 42.")]);
+fn a_small_models_plain_answer_is_not_taken_on_trust() {
+    let server = with_pages([], [say("I see."), say("There are 17."), say("There are 17.")]);
     let ran = user_of("vllm", "Qwen3.5-4B", &server).caravan(&["run", "How many jobs run?"]);
-    assert_eq!(ran.success().stdout, "There are 42.\n");
-    assert_has(
-        server.requests()[1].messages().last().unwrap()["content"].as_str().unwrap(),
-        "Not finished",
-    );
+    assert_eq!(ran.exits(1).stdout, "Unconfirmed: There are 17.\n");
 }
 
 #[test]

@@ -38,6 +38,7 @@ fn a_model_whose_calls_the_server_cannot_read_works_in_its_own_format() {
         let server =
             smollm3([reply(&format!("I will edit it.\n{PATCH}\nIt worked!")), reply(FINISH)]);
         let home = user_of(provider, "default", &server).env("CARAVAN_THINKING_MODE", thinking);
+        let home = home.env("CARAVAN_AIDS", "moves");
         let ran = home.caravan(&["run", "--events", "Change apple to pear in a.txt"]).success();
         assert_eq!(home.read("a.txt"), "pear");
         assert_eq!(streamed_text(&ran), "I will edit it.\n");
@@ -47,7 +48,7 @@ fn a_model_whose_calls_the_server_cannot_read_works_in_its_own_format() {
         assert!(history.starts_with(&first.messages()) && second.tools().contains(&"patch".into()));
         assert_eq!(history[history.len() - 2]["content"], format!("I will edit it.\n{PATCH}"));
         assert_has(history.last().unwrap()["content"].as_str().unwrap(), "Changed a.txt");
-        // The template would drop these, and with them the worked examples.
+        // The template would drop these.
         lacks(&second.body, "tool_calls");
         lacks(&second.body, "Reply with one tool call");
         assert_eq!(body.get("response_format"), None);
@@ -63,7 +64,7 @@ fn a_model_whose_calls_the_server_cannot_read_works_in_its_own_format() {
 fn a_small_model_that_only_talks_is_asked_again_under_a_schema_with_the_same_prompt() {
     let bare = PATCH.lines().nth(1).unwrap();
     let server = smollm3([say("I will retry the edit."), say(bare), say(FINISH)]);
-    let home = user_of("llama_cpp", "default", &server);
+    let home = user_of("llama_cpp", "default", &server).env("CARAVAN_AIDS", "moves");
     home.caravan(&["run", "Change apple to pear in a.txt"]).success();
     assert_eq!(home.read("a.txt"), "pear");
     let [first, second, third] = server.requests().try_into().unwrap();

@@ -89,7 +89,7 @@ fn a_real_ollama_answers_in_the_window_we_set_and_never_drops_history() {
     home.caravan(&["complete", &noise]).exits(1).says("HTTP 400").says("does not fit");
 
     // The model has no tool template, so its call is made under a schema. It gets no shell.
-    let confined = ["--permissions", "readonly", "--set", "strict_mode=2"];
+    let confined = ["--permissions", "readonly", "--set", "strict_mode=2", "--set=aids=moves"];
     let ran = home.caravan(
         &[&["agent", "--json", "--max-turns", "1", "List the files."], &confined[..]].concat(),
     );

@@ -10,7 +10,7 @@ fn caps(server: &Server) -> Vec<u64> {
 
 /// A small model with the one aid that caps its replies.
 fn capped(provider: &'static str, server: &Server) -> Home {
-    user_of(provider, "qwen3:4b", server).env("CARAVAN_AIDS", "resample")
+    user_of(provider, "qwen3:4b", server).env("CARAVAN_AIDS", "moves")
 }
 
 #[test]

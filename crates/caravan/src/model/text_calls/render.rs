@@ -41,7 +41,7 @@ fn written_out(
     call_text: fn(&ToolCall) -> String,
     result_text: fn(&Message) -> String,
 ) -> Request {
-    // A result with no text, which ends each worked example, would only cost tokens.
+    // A result with no text would only cost tokens.
     let is_sent =
         |message: &&Arc<Message>| message.role != Role::Tool || !message.content.is_empty();
     let messages = request.messages.iter().filter(is_sent).map(|message| match message.role {

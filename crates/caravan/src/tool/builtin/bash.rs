@@ -9,7 +9,7 @@ use serde::Deserialize;
 use crate::policy::{Operation, Script, program};
 use crate::tool::context::blocking;
 use crate::tool::shell::Timeouts;
-use crate::tool::{Access, Context, Directive, Kind, Output, Spec, Tool, ToolError};
+use crate::tool::{Access, Context, Directive, Output, Reach, Shell, Spec, Tool, ToolError};
 
 /// A command that ends sooner has not waited for anything.
 const SHORTEST_WAIT: Duration = Duration::from_secs(1);
@@ -43,7 +43,7 @@ impl Tool for Bash {
 
     fn spec(&self) -> Spec {
         let about = "Run a shell command. The directory and exports carry over to the next.";
-        Spec { kind: Kind::RunsCommand, ..Spec::new("bash", about) }
+        Spec::new("bash", about)
             .aliases(&["sh", "shell", "terminal", "cmd", "exec", "run_command"])
             .judged_by_call()
             .advanced_arguments(&["dir", "timeout_ms", "idle_timeout_ms", "sandbox_permissions"])
@@ -69,7 +69,11 @@ impl Tool for Bash {
             idle: given(args.idle_timeout_ms),
         };
         let began = Instant::now();
-        let output = cx.bench.shell.run(&args.command, directory(cx), timeouts, cx).await?;
+        // An attempt that may be taken back must leave no directory or export to the next.
+        let own = (cx.scope.reach != Reach::Usual)
+            .then(|| Shell::new(cx.bench.shell.init().map(Into::into)));
+        let shell = own.as_ref().unwrap_or(&cx.bench.shell);
+        let output = shell.run(&args.command, directory(cx), timeouts, cx).await?;
         // Time alone would also excuse a slow test that is run again and again.
         let has_slept =
             began.elapsed() >= SHORTEST_WAIT && blocking(move || sleeps(&args.command)).await?;

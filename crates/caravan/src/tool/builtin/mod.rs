@@ -1,7 +1,6 @@
 //! The tools that come with Caravan.
 
 mod bash;
-mod chores;
 mod control;
 mod edit;
 mod entries;
@@ -21,7 +20,6 @@ mod write_file;
 
 pub(crate) use self::control::Finish;
 pub(super) use self::edit::diff;
-pub(crate) use self::sql::{MAX_WORDS, identifier, literal};
 pub use self::web::WebSearch;
 use super::Toolset;
 
@@ -46,15 +44,6 @@ pub fn all() -> Toolset {
         .with(job::JobTool)
         .with(control::Summarize)
         .with(control::Finish)
-}
-
-/// `tools`, with those that spare a small model the writing of commands. Each only does what one of
-/// `tools` could.
-pub(crate) fn with_forms(mut tools: Toolset) -> Toolset {
-    if tools.resolve("bash").is_some() {
-        tools = tools.and(chores::tools());
-    }
-    tools
 }
 
 /// Such as `1 line` or `3 lines`.

@@ -10,7 +10,7 @@ use serde::Deserialize;
 use super::edit::{self, BOM, Change, Edited, LINE_BYTES, numbered};
 use crate::message::text;
 use crate::tool::context::blocking;
-use crate::tool::{Access, Context, Kind, Output, Spec, Tool, ToolError};
+use crate::tool::{Access, Context, Output, Spec, Tool, ToolError};
 
 pub(super) struct Patch;
 
@@ -32,7 +32,7 @@ impl Tool for Patch {
             "patch",
             "Replace the text old, which must occur once in the file, with new.",
         );
-        Spec { kind: Kind::EditsFile, ..spec.mutating().advanced_arguments(&["replace_all"]) }
+        spec.mutating().advanced_arguments(&["replace_all"])
     }
 
     fn access(&self, args: &Args) -> Access {

@@ -11,7 +11,7 @@ use crate::document::{Document, REDRAWN_NOTE, Text};
 use crate::message::{Secrets, text};
 use crate::table::{self, Table};
 use crate::tool::context::blocking;
-use crate::tool::{Access, Context, Kind, Output, Spec, Tool, ToolError};
+use crate::tool::{Access, Context, Output, Spec, Tool, ToolError};
 
 const MAX_LINES: usize = 2000;
 /// Room for the lines that say what is left out, and how to go on.
@@ -44,10 +44,7 @@ impl Tool for ReadFile {
             "read",
             "cat",
         ]);
-        Spec {
-            kind: Kind::ReadsFile,
-            ..spec.advanced_arguments(&["offset", "limit", "max_tokens"])
-        }
+        spec.advanced_arguments(&["offset", "limit", "max_tokens"])
     }
 
     fn access(&self, args: &Args) -> Access {

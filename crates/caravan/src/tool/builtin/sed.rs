@@ -10,7 +10,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::edit::{self, BOM, Change, Edited};
 use crate::tool::context::abandonable;
-use crate::tool::{Access, Context, Kind, Output, Spec, Tool, ToolError};
+use crate::tool::{Access, Context, Output, Spec, Tool, ToolError};
 
 pub(super) struct Sed;
 
@@ -30,7 +30,7 @@ impl Tool for Sed {
     fn spec(&self) -> Spec {
         let spec = Spec::new("sed", "Replace every match of a pattern in a file.");
         let spec = spec.aliases(&["replace", "regex_replace"]).mutating().advanced();
-        Spec { kind: Kind::EditsFile, ..spec }
+        spec
     }
 
     fn access(&self, args: &Args) -> Access {

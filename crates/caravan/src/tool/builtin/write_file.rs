@@ -11,7 +11,7 @@ use super::edit::{self, BOM};
 use super::stored::Stored;
 use crate::message::Secrets;
 use crate::tool::context::blocking;
-use crate::tool::{Access, Context, Kind, Output, Spec, Tool, ToolError};
+use crate::tool::{Access, Context, Output, Spec, Tool, ToolError};
 
 pub(super) struct WriteFile;
 
@@ -27,7 +27,7 @@ impl Tool for WriteFile {
     fn spec(&self) -> Spec {
         let spec = Spec::new("write_file", "Create a file, or replace all of its content.")
             .aliases(&["create_file", "edit_file", "write", "save_file"]);
-        Spec { kind: Kind::WritesFile, ..spec.mutating() }
+        spec.mutating()
     }
 
     fn access(&self, args: &Args) -> Access {

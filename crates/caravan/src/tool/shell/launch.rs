@@ -9,6 +9,7 @@ use super::relay::Relay;
 use super::script::{self, Body, HiddenFailure, Script};
 use crate::policy::{self, Policy, Route, Workspace};
 use crate::sandbox::{Exec, Launch};
+use crate::tool::Reach;
 use crate::undo::{Guard, Lifetime};
 
 /// Keeps programs from waiting for a person, or drawing for one.
@@ -29,6 +30,7 @@ pub(super) struct Plan {
     pub(super) command: String,
     pub(super) dir: PathBuf,
     pub(super) route: Route,
+    pub(super) reach: Reach,
     /// Whether even the allowed commands within a confined one stay in the sandbox.
     pub(super) confines_all: bool,
     pub(super) lifetime: Lifetime,
@@ -64,7 +66,9 @@ impl Plan {
         }
         let exec = Exec::new(bash(workspace, route), script.arguments(), workspace.root(), env);
         let launch = match (route, policy.sandbox()) {
-            (Route::Sandbox, Some(sandbox)) => sandbox.confine(&exec, &policy.confinement())?,
+            (Route::Sandbox, Some(sandbox)) => {
+                sandbox.confine(&exec, &self.reach.narrow(policy.confinement()))?
+            }
             (Route::Sandbox, None) => {
                 return Err(io::Error::other("it must be confined, and no sandbox works here"));
             }

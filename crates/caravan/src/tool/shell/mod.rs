@@ -33,7 +33,7 @@ use self::wait::Ending;
 pub(super) use self::wait::Timeouts;
 use super::capture::Capture;
 use super::context::blocking;
-use super::{Context, Output, ToolError};
+use super::{Context, Output, Reach, ToolError};
 use crate::message::{BadExit, CallStatus, ErrorCode};
 use crate::policy::{Route, Variables, Workspace};
 use crate::sandbox::{Inspection, Process, Sandbox};
@@ -75,7 +75,7 @@ impl Shell {
         Self { init, state: Mutex::default() }
     }
 
-    pub(super) fn init(&self) -> Option<&str> {
+    pub(crate) fn init(&self) -> Option<&str> {
         self.init.as_deref()
     }
 
@@ -113,13 +113,14 @@ impl Shell {
         cx: &Context,
     ) -> io::Result<Running> {
         let (bench, route) = (cx.bench.clone(), cx.route);
-        let carries = route == bench.policy.usual_route();
+        let carries = route == bench.policy.usual_route() || cx.scope.reach != Reach::Usual;
         let saved = self.state().saved.clone().filter(|_| carries);
         let init = self.init.clone().filter(|_| carries && saved.is_none());
         let guard = cx.guard.clone().filter(|_| route != Route::Query);
         let (dir, confines_all) = (dir.to_owned(), cx.confines_all);
-        let plan = Plan { command, dir, route, confines_all, lifetime, guard, saved, init };
         let events = cx.events().clone();
+        let reach = cx.scope.reach;
+        let plan = Plan { command, dir, route, reach, confines_all, lifetime, guard, saved, init };
         let prepared = spawn_blocking(move || {
             let (mut launch, script) = plan.prepare(&bench.policy)?;
             let sandbox = bench.policy.sandbox().filter(|_| route == Route::Sandbox);
@@ -285,9 +286,9 @@ fn exited(
     let is_confined = cx.route == Route::Sandbox;
     let notes = is_confined.then(|| parts.notes(status.code(), &text, &cx.bench.policy)).flatten();
     if status.success() {
-        let is_silent = text.trim().is_empty() && left.is_none() && notes.is_none();
+        let printed = Some(text.clone());
         let text = if text.trim().is_empty() { SILENT_SUCCESS } else { &text };
-        return Output { is_silent, ..result(text, [notes, left], false) };
+        return Output { printed, ..result(text, [notes, left], false) };
     }
     let exit = BadExit::of(status);
     Output { exit, ..result(&text, [notes, left, exit.map(|exit| exit.to_string())], true) }

@@ -186,16 +186,11 @@ pub(super) fn undo_works_on_a_full_disk(project: Project) {
     assert_eq!(printed, "0\nold\nold\na\ndir\n");
 }
 
-pub(super) fn a_move_replaces_nothing(mut project: Project) {
-    project.lab.set("CARAVAN_MODEL_CLASS", "small");
-    project.lab.set("CARAVAN_AIDS", "forms");
+pub(super) fn what_a_move_replaces_is_named_and_comes_back(project: Project) {
     project.sh("mkdir out; echo new > n.txt; echo old > out/n.txt");
-    for (tool, files, to) in
-        [("move", "n.txt", "out"), ("move", "*.txt", "out"), ("rename", "n.txt", "out/n.txt")]
-    {
-        project.agent([turn(call(tool, json!({"files": files, "to": to})))]);
-        holds(&project.last_result(), "out/n.txt exists");
-    }
+    project.run("mv n.txt out");
+    holds(&project.caravan(&["diff", "--stat"]).success().stdout, "changed  out/n.txt");
+    project.undo();
     assert_eq!(project.sh("cat n.txt out/n.txt"), "new\nold\n");
 }
 

@@ -141,7 +141,7 @@ macro_rules! suite {
             losses::a_job_that_outlives_the_run_is_undone_with_it
             losses::an_interrupted_undo_finishes_when_run_again
             losses::undo_works_on_a_full_disk
-            losses::a_move_replaces_nothing
+            losses::what_a_move_replaces_is_named_and_comes_back
             losses::a_commit_in_a_linked_worktree_is_undone
             losses::an_edit_keeps_an_acl_and_a_hard_link
             losses::a_task_that_went_on_is_one_step

@@ -16,7 +16,7 @@ use crate::model::remote::registry::Quirks;
 use crate::model::{Effort, Options, Request, Thinking};
 
 const NO_PICTURE: &str = "[A picture was left out here, because the server did not accept it.]";
-/// Some servers refuse a result with no text, such as the one that ends a worked example.
+/// Some servers refuse a result with no text.
 const EMPTY_RESULT: &str = "Done.";
 
 pub(crate) struct Prompt<'a> {

@@ -19,7 +19,7 @@ use self::scan::{Fault, Found, Scan, Scanned};
 use self::unusual::MAX_FILES;
 use super::skipped;
 use crate::tool::context::abandonable;
-use crate::tool::{Access, Context, Kind, Output, Spec, Tool, ToolError};
+use crate::tool::{Access, Context, Output, Spec, Tool, ToolError};
 use crate::walk::{Choice, Reason, Skipped, Walk};
 
 const DEFAULT_HITS: usize = 50;
@@ -58,18 +58,16 @@ impl Tool for Grep {
     type Args = Args;
 
     fn spec(&self) -> Spec {
-        let spec =
-            Spec::new("grep", "Find the lines that match a pattern, in a file or directory.")
-                .aliases(&["rg", "ripgrep", "grep_search", "search_files"])
-                .advanced_arguments(&[
-                    "limit",
-                    "case_sensitive",
-                    "glob",
-                    "context",
-                    "files_only",
-                    "include_ignored",
-                ]);
-        Spec { kind: Kind::Searches, ..spec }
+        Spec::new("grep", "Find the lines that match a pattern, in a file or directory.")
+            .aliases(&["rg", "ripgrep", "grep_search", "search_files"])
+            .advanced_arguments(&[
+                "limit",
+                "case_sensitive",
+                "glob",
+                "context",
+                "files_only",
+                "include_ignored",
+            ])
     }
 
     fn access(&self, args: &Args) -> Access {

@@ -24,9 +24,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use tokio_util::sync::CancellationToken;
 
-pub(crate) use self::lines::MAX_WORDS;
 use self::query::Query;
-pub(crate) use self::query::{identifier, literal};
+use self::query::identifier;
 use self::result::{Answer, Sink, TableFile};
 use self::source::Source;
 use crate::tool::context::abandonable;
@@ -54,7 +53,7 @@ impl Tool for Sql {
 
     fn spec(&self) -> Spec {
         let description = "SQLite SELECT on files: FROM 'a.csv', tsv, jsonl, 'b.xlsx#sheet'. to: new result file.";
-        Spec { kind: Kind::AsksFile, ..Spec::new("sql", description) }
+        Spec { kind: Kind::WritesAtTimes, ..Spec::new("sql", description) }
     }
 
     fn access(&self, args: &Args) -> Access {
@@ -69,7 +68,8 @@ impl Tool for Sql {
         let Some(to) = args.to() else {
             let answer = Answer::new(cx.secrets().clone(), cx.scope.output_tokens);
             let (answer, notes) = select(&args.query, answer, cx).await?;
-            return Ok(Output::text(answer.into_text(&notes)));
+            let printed = Some(answer.values());
+            return Ok(Output { printed, ..Output::text(answer.into_text(&notes)) });
         };
         let file = TableFile::new(to)?;
         // Having been read as absent, it is not replaced if it appears meanwhile.

@@ -252,11 +252,6 @@ pub(crate) fn identifier(name: &str) -> String {
     if is_word && !is_keyword() { name.to_owned() } else { quoted_name(name) }
 }
 
-/// A text in SQL.
-pub(crate) fn literal(text: &str) -> String {
-    format!("'{}'", text.replace('\'', "''"))
-}
-
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;

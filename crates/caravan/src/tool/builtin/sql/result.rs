@@ -54,6 +54,12 @@ impl Answer {
         Self { secrets, tokens, names: Vec::new(), rows: Vec::new(), skipped: 0 }
     }
 
+    /// Its cells alone, a line for each row.
+    pub(super) fn values(&self) -> String {
+        let more = (self.skipped > 0).then(|| format!("and {}", count(self.skipped, "more row")));
+        self.rows.iter().map(|row| row.join(", ")).chain(more).collect::<Vec<_>>().join("\n")
+    }
+
     pub(super) fn into_text(self, notes: &str) -> String {
         let body = match (&self.rows[..], &self.names[..]) {
             ([], _) => "0 rows".into(),

@@ -1,0 +1,153 @@
+//! Edits, fixes and chores.
+
+use serde_json::json;
+
+use super::{Small, python, shell};
+use crate::support::steps::holds;
+use crate::support::{Response, say};
+
+const INI: (&str, &str) = ("app.ini", "[a]\r\nport = 1\r\n[b]\r\nport = 1\r\n");
+const CALC: (&str, &str) = ("calc.py", "def add(a, b):\n    return a - b\n");
+const TEST: (&str, &str) = ("test_calc.py", "from calc import add\nassert add(2, 2) == 4\n");
+
+fn line(file: &str, line: usize, old: &str, new: &str) -> Response {
+    let edit = json!({"file": file, "line": line, "old": old, "new": new});
+    say(&json!({"plan": "A plan.", "edits": [edit]}).to_string())
+}
+
+fn whole(file: &str, text: &str) -> Response {
+    say(&format!("A plan.\n\n{file}:\n```\n{}\n```", text.trim_end()))
+}
+
+fn choose(command: &str) -> Response {
+    say(&json!({"command": command}).to_string())
+}
+
+#[test]
+fn an_edit_stands_once_two_routes_make_it_and_is_one_step_for_undo() {
+    let replies = [
+        line("app.ini", 4, "port = 1", "port = 2"),
+        whole("app.ini", "[a]\nport = 1\n[b]\nport = 2"),
+    ];
+    let small = Small::new("edit", &[INI], replies);
+    let report = small.report("Give b port 2. Do not touch any other port.", &[]);
+    assert_eq!(
+        (&report["confirmed_by"], &report["changed"]),
+        (&json!("agreement"), &json!(["app.ini"]))
+    );
+    assert_eq!(small.read("app.ini"), "[a]\r\nport = 1\r\n[b]\r\nport = 2\r\n");
+    small.caravan(&["redo"]).exits(1);
+    small.caravan(&["undo"]).success();
+    assert_eq!(small.read("app.ini"), INI.1);
+    small.caravan(&["undo"]).exits(1);
+}
+
+#[test]
+fn an_unconfirmed_deletion_does_not_stand_and_redo_applies_the_best_attempt() {
+    let remove = || python("import os; os.remove('a.txt')");
+    let small = Small::new(
+        "chore",
+        &[("a.txt", "a"), ("b.txt", "b")],
+        [remove(), shell("rm *.txt"), remove()],
+    );
+    let ran = small.run("Remove the old one", &[]).exits(1).says("caravan redo");
+    assert_eq!(ran.stdout, "Unconfirmed: Removed a.txt.\n");
+    assert!(small.has("a.txt") && small.has("b.txt"));
+    small.caravan(&["redo"]).success();
+    assert!(!small.has("a.txt") && small.has("b.txt"));
+    small.caravan(&["redo"]).exits(1);
+}
+
+#[test]
+fn each_attempt_starts_from_the_same_state_and_no_change_is_no_agreement() {
+    let replies =
+        [shell("echo x >> a; false"), shell("echo x >> a"), python("open('a', 'a').write('x')")];
+    let small = Small::new("chore", &[("a", "old\n")], replies);
+    small.run("Add x", &["--permissions=auto"]).success().says("Confirmed by");
+    assert_eq!(small.read("a"), "old\nx");
+
+    let idle = [python("pass"), shell("true"), python("pass"), python("pass"), shell("true")];
+    Small::new("chore", &[("a", "old\n")], idle)
+        .run("Add x", &[])
+        .exits(1)
+        .says("no attempt made a change");
+}
+
+#[test]
+fn a_run_that_is_cut_short_leaves_no_attempt_behind() {
+    let edits = json!({"plan": "", "edits": [
+        {"file": "app.ini", "line": 2, "old": "port = 1", "new": "port = 8"},
+        {"file": "app.ini", "line": 4, "old": "port = 1", "new": "port = 9"},
+    ]});
+    let small = Small::new("edit", &[INI], [say(&edits.to_string())]);
+    assert_eq!(small.report("Set the ports", &["--max-tool-calls=2"])["code"], "ERR_BUDGET");
+    assert_eq!(small.read("app.ini"), INI.1);
+}
+
+#[test]
+fn a_fix_is_confirmed_by_a_test_that_failed_before_and_which_it_may_not_edit() {
+    let replies = [
+        choose("python3 -B test_calc.py"),
+        line("calc.py", 2, "    return a - b", "    return a / b"),
+        whole("test_calc.py", "from calc import add\npass"),
+        line("calc.py", 2, "    return a - b", "    return a + b"),
+    ];
+    let small = Small::new("fix", &[CALC, TEST], replies);
+    assert_eq!(small.report("The test is red", &[])["confirmed_by"], "test");
+    holds(&small.asked(2), "AssertionError");
+    holds(&small.asked(4), "then fails");
+    assert_eq!(
+        (small.read("calc.py").contains("a + b"), small.read("test_calc.py").as_str()),
+        (true, TEST.1)
+    );
+}
+
+#[test]
+fn a_script_that_the_task_names_runs_only_if_the_model_picks_it() {
+    let script = ("clean.sh", "rm -f dta\n");
+    let replies = [
+        choose("none"),
+        line("clean.sh", 1, "rm -f dta", "rm -f data"),
+        whole("clean.sh", "rm -f data"),
+    ];
+    let small = Small::new("fix", &[script, ("data", "mine")], replies);
+    let ran = small.run("Fix the typo. Do NOT run bash clean.sh", &[]).success();
+    assert!(small.has("data") && !ran.stderr.contains("bash("), "{ran:?}");
+}
+
+#[test]
+fn the_users_check_confirms_the_first_attempt_that_passes_it() {
+    let replies = [
+        line("app.ini", 2, "port = 1", "port = 5"),
+        whole("app.ini", "[a]\nport = 2\n[b]\nport = 1"),
+    ];
+    let small = Small::new("edit", &[INI], replies);
+    let report =
+        small.report("Give a port 2", &["--verify", "touch built; grep -q 'port = 2' app.ini"]);
+    assert_eq!(
+        (&report["confirmed_by"], &report["changed"]),
+        (&json!("verify"), &json!(["app.ini"]))
+    );
+}
+
+#[test]
+fn a_file_is_not_replaced_by_a_part_of_it_or_unseen() {
+    let files = [INI, ("other.ini", "mine\n")];
+    let replies = [say("{}"), whole("app.ini", "port = 2"), say("No."), say("No."), say("{}")];
+    let small = Small::new("edit", &files, replies);
+    small.run("Change app.ini", &["--set=aids=forms"]).exits(1);
+    let replies = [say("{}"), whole("other.ini", "theirs"), say("No."), say("No."), say("{}")];
+    let other = Small::new("edit", &files, replies);
+    other.run("Change app.ini", &["--set=aids=forms"]).exits(1);
+    assert_eq!(
+        (small.read("app.ini").as_str(), other.read("other.ini").as_str()),
+        (INI.1, "mine\n")
+    );
+}
+
+#[test]
+fn with_undo_off_there_is_one_attempt_and_the_user_is_told_that_it_stays() {
+    let small = Small::new("chore", &[], [python("open('a', 'w')")]);
+    small.run("Make a", &["--set=undo=false"]).exits(1).says("Its changes are in place");
+    assert!(small.has("a"));
+}

@@ -1,0 +1,83 @@
+//! Questions of fact.
+
+use serde_json::json;
+
+use super::{Small, code, python, shell};
+use crate::support::say;
+use crate::support::steps::{holds, lacks};
+
+const RUNS: (&str, &str) = ("runs.csv", "site;kg\neast;2\nwest;3\neast;4\nwest;1\n");
+const LOG: (&str, &str) = ("logs/a.log", "ok\njam\njam\n");
+
+#[test]
+fn an_answer_is_what_two_routes_printed() {
+    let sql = code("sql", "SELECT sum(kg) FROM 'runs.csv' WHERE site = 'east'");
+    let small = Small::new("fact", &[RUNS], [sql, python("print('Total:', 2.0 + 4)")]);
+    let report = small.report("东部 runs.csv 一共多少？", &[]);
+    assert_eq!((&report["result"], &report["confirmed_by"]), (&json!("6"), &json!("agreement")));
+    holds(&small.asked(1), "site is one of: east, west");
+    holds(&small.asked(2), r#"delimiter=";""#);
+    let [_, sql, python] = small.model.requests().try_into().unwrap();
+    let count = sql.messages().len() - 1;
+    assert_eq!(sql.messages()[..count], python.messages()[..count]);
+}
+
+#[test]
+fn two_scripts_in_one_language_or_two_zeros_confirm_nothing() {
+    for (replies, printed) in [
+        ([python("print(2)"), shell("echo 3"), python("print(2)")], "Unconfirmed: 2\n"),
+        ([python("print(2)"), python("print(2)"), python("print(2)")], "Unconfirmed: 2\n"),
+        ([python("print(0)"), shell("echo 0"), python("print(0)")], "Unconfirmed: 0\n"),
+    ] {
+        let small = Small::new("fact", &[LOG], replies);
+        assert_eq!(small.run("How many jams?", &[]).exits(1).says("not confirmed").stdout, printed);
+    }
+    let small =
+        Small::new("fact", &[LOG], [python("print(2)"), shell("echo 3"), python("print(4)")]);
+    let report = small.report("How many jams?", &[]);
+    assert_eq!((&report["code"], &report["candidate"]), (&json!("ERR_UNCONFIRMED"), &json!("2")));
+}
+
+#[test]
+fn a_question_can_change_nothing_in_any_mode_and_a_failed_route_is_shown_its_error() {
+    for mode in ["sandbox", "auto", "readonly"] {
+        let replies = [
+            python("import os; os.remove('logs/a.log')"),
+            shell("cd logs; grep -c jam a.log"),
+            python("print(7)"),
+            python("print(open('logs/a.log').read().count('jam'))"),
+        ];
+        let small = Small::new("fact", &[LOG], replies);
+        assert_eq!(small.run("How many jams?", &["--permissions", mode]).success().stdout, "2\n");
+        holds(&small.asked(4), "logs/a.log");
+        holds(&small.asked(4), "That failed");
+    }
+}
+
+#[test]
+fn it_may_say_that_the_data_does_not_hold_the_answer() {
+    let reason = "It cannot be done: runs.csv has no column for prices.";
+    let small = Small::new("fact", &[RUNS], [say(reason), say(reason)]);
+    small.run("What did it cost?", &[]).exits(1).says(reason);
+}
+
+#[test]
+fn what_is_run_for_the_model_is_logged_and_counted() {
+    let replies = || [python("print(2)"), shell("echo 2")];
+    let small = Small::new("fact", &[LOG], replies());
+    let session = small.report("How many jams?", &[])["session"].as_str().unwrap().to_owned();
+    let log = small.caravan(&["sessions", "export", &session]).success().stdout;
+    ["read_file", "print(2)", "echo 2"].iter().for_each(|call| holds(&log, call));
+
+    let small = Small::new("fact", &[LOG], replies());
+    assert_eq!(small.report("How many jams?", &["--max-tool-calls=2"])["code"], "ERR_BUDGET");
+}
+
+#[test]
+fn the_files_that_come_with_a_task_keep_their_secrets() {
+    let files = [(".env", "API_TOKEN=k3y-0f-the-user-123456\n"), ("private", "diary")];
+    let small = Small::new("fact", &files, [python("print(1)"), shell("echo 1")]);
+    small.run("Is the token in .env or private?", &["--set=secret_paths=private"]).success();
+    holds(&small.asked(1), "API_TOKEN=");
+    ["k3y-0f", "diary"].iter().for_each(|secret| lacks(&small.asked(1), secret));
+}

@@ -1,0 +1,185 @@
+//! What a small model is told with its task: the files, a look into some, and what was said before.
+
+use std::collections::HashSet;
+use std::io::Read;
+use std::path::Path;
+
+use serde_json::json;
+
+use super::excerpt::{self, TableExcerpt};
+use super::files::Files;
+use crate::agent::{RunError, Worker};
+use crate::message::{Message, Role, text};
+use crate::tool::{Reach, parse_arguments};
+
+/// How much of a file is read.
+const MAX_BYTES: u64 = 2 << 20;
+const MAX_SAMPLES: usize = 3;
+/// How many of the latest messages and answers the model is reminded of, and how much of each.
+const RECALLED: usize = 4;
+const RECALLED_BYTES: usize = 500;
+
+pub(super) struct Brief {
+    pub(super) task: String,
+    pub(super) attachment: Option<String>,
+    pub(super) has_images: bool,
+    pub(super) files: Files,
+    /// The files that the task names, or else that the one before it did.
+    pub(super) named: Vec<String>,
+    pub(super) shown: Vec<Shown>,
+    /// The end of the conversation before the task, without its calls.
+    pub(super) earlier: Vec<Message>,
+    instructions: String,
+}
+
+/// A file as the model may see it, with its secrets masked.
+pub(super) struct Shown {
+    pub(super) path: String,
+    /// `None` unless all of it is here, as plain text.
+    pub(super) text: Option<String>,
+    pub(super) excerpt: String,
+    pub(super) table: Option<TableExcerpt>,
+}
+
+impl Brief {
+    pub(super) async fn begin(worker: &Worker<'_, '_>) -> Self {
+        let (history, task) = (worker.history(), worker.task().text.clone());
+        let is_task = |it: &Message| it.role == Role::User && task.starts_with(&it.content);
+        let start = history.iter().rposition(|it| is_task(it)).unwrap_or(history.len());
+        let earlier = recalled(history[..start].iter().map(|it| &**it));
+        let previous =
+            earlier.iter().rfind(|it| it.role == Role::User).map(|it| it.content.clone());
+        let (root, words) = (worker.workspace().root().to_owned(), task.clone());
+        let found = tokio::task::spawn_blocking(move || {
+            let files = Files::of(&root);
+            let mut texts = [words].into_iter().chain(previous);
+            let named =
+                texts.find_map(|it| Some(files.named_in(&it, &root)).filter(|it| !it.is_empty()));
+            (named.unwrap_or_default(), files)
+        });
+        let (named, files) = found.await.unwrap_or_default();
+        Self {
+            attachment: worker.task().attachment.clone(),
+            has_images: history.get(start).is_some_and(|task| !task.images.is_empty()),
+            instructions: worker.instructions(),
+            shown: Vec::new(),
+            task,
+            files,
+            named,
+            earlier,
+        }
+    }
+
+    pub(super) fn previous_task(&self) -> Option<&str> {
+        self.earlier.iter().rfind(|it| it.role == Role::User).map(|it| it.content.as_str())
+    }
+
+    /// Whether its data came with the task, where no script can get at it.
+    pub(super) fn is_about_attachment(&self) -> bool {
+        self.attachment.is_some() && self.named.is_empty()
+    }
+
+    /// The files that the task names, or else one of each sort that it may be about.
+    pub(super) fn samples(&self) -> Vec<String> {
+        let named: Vec<_> = self.named.iter().map(String::as_str).collect();
+        let choices = [named, self.files.in_folders_of(&self.task), self.files.iter().collect()];
+        let paths = choices.into_iter().find(|paths| !paths.is_empty()).unwrap_or_default();
+        let mut sorts = HashSet::new();
+        let is_new = |path: &&str| {
+            let top = path.split_once('/').map(|(top, _)| top.to_owned());
+            sorts.insert((top, Path::new(path).extension().map(ToOwned::to_owned)))
+                || self.task.contains(path)
+        };
+        paths.into_iter().filter(is_new).take(MAX_SAMPLES).map(String::from).collect()
+    }
+
+    /// Reads each of `paths` that `read_file` gives. That call is what rules and hooks judge.
+    pub(super) async fn look_at(
+        &mut self,
+        paths: Vec<String>,
+        worker: &mut Worker<'_, '_>,
+    ) -> Result<(), RunError> {
+        for path in paths {
+            let is_new = self.shown.iter().all(|file| file.path != path);
+            let Some(resolved) = worker.readable(&path).filter(|_| is_new) else { continue };
+            let arguments = json!({"path": path, "limit": 40});
+            let output = worker.call("", "read_file", arguments, Reach::Reading).await?;
+            if output.failed() {
+                continue;
+            }
+            // What a hook has withheld must not reach the model by way of the file.
+            let (name, is_rewritten) = (path.clone(), output.is_rewritten);
+            let read = move || (!is_rewritten).then(|| Shown::read(name, &resolved)).flatten();
+            let read = tokio::task::spawn_blocking(read).await.ok().flatten();
+            let mut shown = read.unwrap_or_else(|| {
+                let excerpt = excerpt::fenced(&path, &text::clip(&output.text, 800));
+                Shown { path, text: None, excerpt, table: None }
+            });
+            let mask = |text: String| worker.workspace().secrets().redact(text);
+            shown.text = shown.text.map(mask);
+            shown.excerpt = match (&shown.table, &shown.text) {
+                (None, Some(text)) => excerpt::of_text(&shown.path, text),
+                _ => mask(shown.excerpt),
+            };
+            self.shown.push(shown);
+        }
+        Ok(())
+    }
+
+    /// The message that sets the task. `views` show the files, and `request` says what to write.
+    pub(super) fn message(&self, views: impl IntoIterator<Item = String>, request: &str) -> String {
+        let speaker = |role| if role == Role::User { "User" } else { "You" };
+        let earlier = self.earlier.iter().map(|it| format!("{}: {}", speaker(it.role), it.content));
+        let earlier = earlier.collect::<Vec<_>>().join("\n");
+        let labelled =
+            |label: &str, text: &str| (!text.is_empty()).then(|| format!("{label}:\n{text}"));
+        let mut parts: Vec<_> =
+            labelled("The user's rules", &self.instructions).into_iter().collect();
+        parts.push(self.files.line());
+        parts.extend(views);
+        parts
+            .extend(self.attachment.as_ref().and_then(|data| labelled("Input for the task", data)));
+        parts.extend(labelled("Earlier", &earlier));
+        parts.push(format!("Task: {}", self.task));
+        parts.extend((!request.is_empty()).then(|| request.to_owned()));
+        parts.join("\n\n")
+    }
+
+    pub(super) fn excerpts(&self) -> impl Iterator<Item = String> {
+        self.shown.iter().map(|file| file.excerpt.clone())
+    }
+}
+
+impl Shown {
+    /// `None` for a file that is neither plain text nor a table. It blocks.
+    fn read(path: String, resolved: &Path) -> Option<Self> {
+        let open = || crate::fs::open_regular(resolved).ok();
+        let mut bytes = Vec::new();
+        open()?.take(MAX_BYTES + 1).read_to_end(&mut bytes).ok()?;
+        let is_whole = bytes.len() as u64 <= MAX_BYTES;
+        let text = String::from_utf8(bytes).ok().filter(|text| is_whole && !text.contains('\0'));
+        let text = text.map(|text| text.trim_start_matches('\u{feff}').replace("\r\n", "\n"));
+        let table = excerpt::of_table(&path, open()?);
+        let excerpt = table.as_ref().map(|table| table.text.clone());
+        (text.is_some() || table.is_some()).then(|| Self {
+            path,
+            text,
+            excerpt: excerpt.unwrap_or_default(),
+            table,
+        })
+    }
+}
+
+fn recalled<'a>(history: impl DoubleEndedIterator<Item = &'a Message>) -> Vec<Message> {
+    let said: Vec<_> = history.rev().filter_map(spoken).take(RECALLED).collect();
+    said.into_iter().rev().skip_while(|message| message.role != Role::User).collect()
+}
+
+/// The user's words, or the model's answer.
+fn spoken(message: &Message) -> Option<Message> {
+    let words = match (message.role, message.calls.last()) {
+        (Role::User | Role::Assistant, None) => message.content.clone(),
+        (_, call) => parse_arguments(&call?.arguments).ok()?["summary"].as_str()?.to_owned(),
+    };
+    Some(Message::new(message.role, text::clip(&words, RECALLED_BYTES)))
+}

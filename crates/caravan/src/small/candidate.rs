@@ -1,0 +1,159 @@
+//! The routes to a result, the order in which they are tried, and when two results agree.
+
+use std::collections::VecDeque;
+
+/// How many attempts one task gets, second tries included.
+const MAX_ATTEMPTS: usize = 5;
+/// What programs print when they have matched nothing.
+const NOTHING: [&str; 5] = ["none", "null", "nan", "inf", "-inf"];
+
+/// Routes of one family make the same mistakes, so only another family confirms a result.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Family {
+    Sql,
+    Python,
+    Shell,
+    Lines,
+    Whole,
+}
+
+impl Family {
+    pub(super) fn name(self) -> &'static str {
+        match self {
+            Self::Sql => "an SQL query",
+            Self::Python => "a Python script",
+            Self::Shell => "a shell command",
+            Self::Lines => "an edit of lines",
+            Self::Whole => "a rewritten file",
+        }
+    }
+}
+
+/// How one attempt went.
+pub(super) enum Try {
+    Ran {
+        family: Family,
+        printed: String,
+    },
+    /// The model says that the task cannot be done, and why.
+    Declined(String),
+    /// It went wrong, in words for the model.
+    Failed(String),
+    /// Policy did not let it run.
+    Refused,
+}
+
+/// One way to ask for a result, and the conversation that it has had.
+pub(super) struct Route {
+    pub(super) family: Family,
+    pub(super) turns: Vec<String>,
+}
+
+/// Every route is tried once before any is shown its failure, since a second try often copies the first.
+pub(super) struct Routes {
+    waiting: VecDeque<Route>,
+    left: usize,
+}
+
+impl Routes {
+    /// The user's `attempts` can raise the limit.
+    pub(super) fn new(routes: impl IntoIterator<Item = (Family, String)>, attempts: u32) -> Self {
+        let routes = routes.into_iter().map(|(family, turn)| Route { family, turns: vec![turn] });
+        Self { waiting: routes.collect(), left: MAX_ATTEMPTS.max(attempts as usize) }
+    }
+
+    pub(super) fn next(&mut self) -> Option<Route> {
+        self.left = self.left.checked_sub(1)?;
+        self.waiting.pop_front()
+    }
+
+    pub(super) fn retry(&mut self, mut route: Route, reply: String, failure: &str) {
+        route.turns.truncate(1);
+        route
+            .turns
+            .extend([reply, format!("That failed:\n{failure}\n\nWrite it again, corrected.")]);
+        self.waiting.push_back(route);
+    }
+}
+
+fn values(printed: &str) -> Vec<&str> {
+    let parts = printed.split(|c: char| c.is_whitespace() || ",;:=|()[]{}'\"".contains(c));
+    let values = parts.map(|part| part.trim_start_matches("./").trim_end_matches('.'));
+    values.filter(|value| !value.is_empty()).collect()
+}
+
+fn number(value: &str) -> Option<f64> {
+    value.parse().ok().filter(|number: &f64| number.is_finite())
+}
+
+/// Whether `printed` is what a program gives that looked in the wrong place: zero, or nothing.
+pub(super) fn is_nothing(printed: &str) -> bool {
+    let values = values(printed);
+    let is_void =
+        |value: &&str| number(value) == Some(0.0) || NOTHING.contains(&&*value.to_lowercase());
+    let has_figure = values.iter().any(|value| number(value).is_some_and(|it| it != 0.0));
+    values.is_empty() || (values.iter().any(is_void) && !has_figure)
+}
+
+/// Whether two programs gave one answer, whatever its layout, label or rounding.
+pub(super) fn agree(one: &str, other: &str) -> bool {
+    let (mut short, mut long) = (values(one), values(other));
+    if short.len() > long.len() {
+        std::mem::swap(&mut short, &mut long);
+    }
+    if let ([value], true) = (&short[..], one.lines().count() + other.lines().count() == 2) {
+        // The other may add a label to a number, or a figure to a name.
+        long.retain(|it| number(it).is_some() == number(value).is_some());
+    }
+    !short.is_empty()
+        && short.len() == long.len()
+        && short.iter().zip(&long).all(|(a, b)| a == b || is_same_number(a, b))
+}
+
+fn is_same_number(one: &str, other: &str) -> bool {
+    let Some((a, b)) = number(one).zip(number(other)) else { return false };
+    let places = |text: &str| text.split_once('.').map_or(0, |(_, decimals)| decimals.len());
+    // A whole number is a count or an id, and is no rounding of anything else.
+    match places(one).min(places(other)) {
+        0 => a == b && (places(one) + places(other) > 0 || one.len() < 16),
+        places => (a - b).abs() <= 0.51 * 0.1_f64.powi(places.min(9) as i32),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn answers_agree_across_layout_labels_and_rounding_but_not_otherwise() {
+        let same = [
+            ("6", "Total: 6"),
+            ("6", "6.0"),
+            ("96.80", "96.79999999"),
+            ("east", "('east', 12.5)"),
+            ("./a/b.txt", "a/b.txt"),
+            ("a 1\nb 2", "a,1\nb,2"),
+        ];
+        let different = [
+            ("6", "7"),
+            ("6", "6.4"),
+            ("6", "6 of 9"),
+            ("6", "a.log:6\nb.log:0"),
+            ("east", "east west"),
+            ("0.001", "0.002"),
+            ("9007199254740993", "9007199254740992"),
+            ("", ""),
+        ];
+        for (pairs, wanted) in [(&same[..], true), (&different[..], false)] {
+            for (a, b) in pairs {
+                assert_eq!((agree(a, b), agree(b, a)), (wanted, wanted), "{a:?} and {b:?}");
+            }
+        }
+    }
+
+    #[test]
+    fn zero_and_the_absent_values_of_programs_are_nothing() {
+        assert!(["", "0", "0.0", "Count: 0", "None", "NULL", "[]"].into_iter().all(is_nothing));
+        assert!(!["10", "0.5", "east", "0 12"].into_iter().any(is_nothing));
+    }
+}

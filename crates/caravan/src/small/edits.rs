@@ -1,0 +1,289 @@
+//! Two ways to edit text: naming the lines that change, and writing a short file anew.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::brief::{Brief, Shown};
+use super::candidate::{Family, Try};
+use super::excerpt::fenced;
+use super::{prompts, scripts};
+use crate::agent::{RunError, Worker};
+use crate::message::text;
+use crate::model::Stop;
+use crate::tool::{Reach, parse_arguments};
+
+/// The files that are shown whole may take this many tokens together.
+const WHOLE_TOKENS: usize = 1600;
+/// Of a longer file, this many lines are shown.
+const MAX_LINES: usize = 40;
+const MAX_EDITS: usize = 12;
+
+/// The files of a brief, as far as they may be edited.
+pub(super) struct Editor<'b> {
+    brief: &'b Brief,
+    /// Each text that is shown, and the indices of the lines that are.
+    texts: Vec<(&'b Shown, Vec<&'b str>, BTreeSet<usize>)>,
+    /// What must stay as it is: the test that is to judge the edit.
+    fixed: Vec<String>,
+}
+
+#[derive(Deserialize)]
+struct LineEdit {
+    file: String,
+    line: usize,
+    old: String,
+    new: String,
+}
+
+impl<'b> Editor<'b> {
+    pub(super) fn new(brief: &'b Brief, fixed: Vec<String>) -> Self {
+        let mut room = WHOLE_TOKENS;
+        let texts = brief.shown.iter().filter_map(|file| {
+            let whole = file.text.as_deref()?;
+            let (lines, tokens): (Vec<_>, _) = (whole.lines().collect(), text::tokens(whole));
+            // A model that sees a long list tries to count it by eye, and its excerpt has the count.
+            let is_data = lines.len() > MAX_LINES && is_uniform(&lines);
+            let visible = if tokens <= room && !is_data {
+                room -= tokens;
+                (0..lines.len()).collect()
+            } else {
+                near_words_of(&brief.task, &lines)
+            };
+            (!visible.is_empty() || lines.is_empty()).then_some((file, lines, visible))
+        });
+        Self { brief, texts: texts.collect(), fixed }
+    }
+
+    fn editable(&self) -> impl Iterator<Item = &(&'b Shown, Vec<&'b str>, BTreeSet<usize>)> {
+        self.texts.iter().filter(|(file, ..)| !self.fixed.contains(&file.path))
+    }
+
+    pub(super) fn has_lines(&self) -> bool {
+        self.editable().any(|(_, lines, _)| !lines.is_empty())
+    }
+
+    /// Each file as the route `family` shows it.
+    pub(super) fn views(&self, family: Family) -> Vec<String> {
+        let view = |shown: &Shown| {
+            let (_, lines, visible) = self.texts.iter().find(|(it, ..)| it.path == shown.path)?;
+            let mut rows = Vec::new();
+            for at in visible {
+                let number =
+                    if family == Family::Lines { format!("{}|", at + 1) } else { String::new() };
+                rows.push(number + lines[*at]);
+                rows.extend(
+                    (!visible.contains(&(at + 1)) && at + 1 < lines.len()).then(|| "...".into()),
+                );
+            }
+            Some(match visible.len() == lines.len() {
+                true => fenced(&shown.path, &rows.join("\n")),
+                false => fenced(
+                    &format!("{} ({} lines, in part)", shown.path, lines.len()),
+                    &rows.join("\n"),
+                ),
+            })
+        };
+        self.brief.shown.iter().map(|it| view(it).unwrap_or_else(|| it.excerpt.clone())).collect()
+    }
+
+    /// Has the model name lines and their new text. Gives its reply too.
+    pub(super) async fn by_lines(
+        &self,
+        turns: &[String],
+        reach: Reach,
+        worker: &mut Worker<'_, '_>,
+    ) -> Result<(String, Try), RunError> {
+        let mut request = prompts::LINES.request(turns, 600, worker);
+        request.schema = Some(self.schema());
+        let reply = worker.ask(request).await?;
+        let parsed =
+            parse_arguments(&reply.message.content).ok().filter(|_| reply.stop == Stop::Complete);
+        let edits = parsed.as_ref().and_then(|it| Vec::<LineEdit>::deserialize(&it["edits"]).ok());
+        let tried = match edits
+            .ok_or("it is not the JSON of a list of edits".into())
+            .and_then(|it| self.patches(it))
+        {
+            Ok(patches) => {
+                let thought =
+                    parsed.as_ref().and_then(|it| it["plan"].as_str()).unwrap_or_default();
+                apply(thought, "patch", patches, Family::Lines, reach, worker).await?
+            }
+            Err(failure) => Try::Failed(failure),
+        };
+        Ok((reply.message.content, tried))
+    }
+
+    fn schema(&self) -> Value {
+        let object = |properties: Value| {
+            let required: Vec<_> =
+                properties.as_object().into_iter().flatten().map(|it| it.0).collect();
+            json!({"type": "object", "properties": properties, "required": required, "additionalProperties": false})
+        };
+        let files = self.editable().filter(|(_, lines, _)| !lines.is_empty());
+        let files = files.map(|(file, lines, visible)| {
+            let old: BTreeSet<_> = visible.iter().map(|at| lines[*at]).collect();
+            object(json!({
+                "file": {"const": file.path},
+                "line": {"type": "integer", "minimum": 1, "maximum": lines.len()},
+                "old": {"enum": old},
+                "new": {"type": "string"},
+            }))
+        });
+        let edit = json!({"anyOf": files.collect::<Vec<_>>()});
+        object(json!({
+            "plan": {"type": "string", "maxLength": 300},
+            "edits": {"type": "array", "items": edit, "maxItems": MAX_EDITS},
+        }))
+    }
+
+    /// The arguments of the `patch` calls that make `edits`, from the end of each file upwards.
+    fn patches(&self, edits: Vec<LineEdit>) -> Result<Vec<Value>, String> {
+        let mut places = BTreeMap::new();
+        for LineEdit { file, line, old, new } in edits {
+            let found = self.editable().find(|(shown, ..)| shown.path == file);
+            let (_, lines, _) = found.ok_or_else(|| format!("{file} is not a file to edit"))?;
+            if line.checked_sub(1).and_then(|at| lines.get(at)) != Some(&old.as_str()) {
+                return Err(format!("line {line} of {file} is not {old:?}"));
+            }
+            places.extend((new != old).then_some(((file, line - 1), new)));
+        }
+        let mut patches = Vec::new();
+        for (file, lines, _) in self.editable() {
+            let mut lines: Vec<_> = lines.iter().map(|line| (*line).to_owned()).collect();
+            for ((_, at), new) in places.iter().rev().filter(|((path, _), _)| *path == file.path) {
+                let place = unique_around(&lines, *at);
+                let old = lines[place.clone()].join("\n");
+                lines[*at].clone_from(new);
+                patches
+                    .push(json!({"path": file.path, "old": old, "new": lines[place].join("\n")}));
+            }
+        }
+        Ok(patches)
+    }
+
+    /// Has the model write each file that changes, or that is new. Gives its reply too.
+    pub(super) async fn by_rewriting(
+        &self,
+        turns: &[String],
+        reach: Reach,
+        worker: &mut Worker<'_, '_>,
+    ) -> Result<(String, Try), RunError> {
+        let sizes = self.editable().filter(|(_, lines, visible)| lines.len() == visible.len());
+        let tokens: usize =
+            sizes.filter_map(|(file, ..)| file.text.as_deref()).map(text::tokens).sum();
+        let reply = worker.ask(prompts::WHOLE.request(turns, tokens as u32 + 400, worker)).await?;
+        let written = reply.message.content;
+        let (thought, files) = files_in(&written);
+        let writes = files.into_iter().map(|(path, content)| self.write(path, content, worker));
+        let tried = match writes.filter_map(Result::transpose).collect() {
+            _ if reply.stop != Stop::Complete => Try::Failed("it is too long".into()),
+            Ok(writes) => {
+                apply(thought, "write_file", writes, Family::Whole, reach, worker).await?
+            }
+            Err(failure) => Try::Failed(failure),
+        };
+        Ok((written, tried))
+    }
+
+    /// The arguments of the `write_file` call, unless the file has that content.
+    fn write(&self, path: &str, content: &str, worker: &Worker) -> Result<Option<Value>, String> {
+        let shown = self.texts.iter().find(|(file, ..)| file.path == path);
+        let old = shown.and_then(|(file, ..)| file.text.as_deref());
+        if old.is_some_and(|old| old.trim_end() == content.trim_end()) {
+            return Ok(None);
+        }
+        match shown {
+            _ if self.fixed.iter().any(|it| it == path) => {
+                return Err(format!("{path} is the test"));
+            }
+            Some((_, lines, visible)) if lines.len() == visible.len() => {
+                if content.lines().count() * 2 < lines.len() {
+                    return Err(format!("that is only a part of {path}; give all of it"));
+                }
+            }
+            _ if worker.workspace().root().join(path).symlink_metadata().is_ok() => {
+                return Err(format!("{path} was not shown whole, so it cannot be written anew"));
+            }
+            _ => {}
+        }
+        let end = old.map_or("\n", |old| &old[old.trim_end_matches('\n').len()..]);
+        Ok(Some(json!({"path": path, "content": content.trim_end_matches('\n').to_owned() + end})))
+    }
+}
+
+async fn apply(
+    mut thought: &str,
+    tool: &str,
+    calls: Vec<Value>,
+    family: Family,
+    reach: Reach,
+    worker: &mut Worker<'_, '_>,
+) -> Result<Try, RunError> {
+    let mut tried = Try::Failed("it changes nothing".into());
+    for arguments in calls {
+        let output = worker.call(std::mem::take(&mut thought), tool, arguments, reach).await?;
+        tried = scripts::outcome(output, family);
+        if !matches!(tried, Try::Ran { .. }) {
+            break;
+        }
+    }
+    Ok(tried)
+}
+
+/// The fewest lines around `at` whose text stands in the file only once.
+fn unique_around(lines: &[String], at: usize) -> std::ops::Range<usize> {
+    let whole = lines.join("\n");
+    let is_unique = |place: &std::ops::Range<usize>| {
+        let part = lines[place.clone()].join("\n");
+        !part.trim().is_empty() && whole.find(&part) == whole.rfind(&part)
+    };
+    let margins = std::iter::successors(Some(0_usize), |margin| Some(margin * 2 + 1));
+    let places = margins.map(|margin| at.saturating_sub(margin)..lines.len().min(at + margin + 1));
+    let mut places = places.take_while(|place| place.len() < lines.len());
+    places.find(is_unique).unwrap_or(0..lines.len())
+}
+
+/// Whether nearly all lines have one shape, as in a list of numbers.
+fn is_uniform(lines: &[&str]) -> bool {
+    let shapes: BTreeSet<_> = lines.iter().map(|line| super::files::without_digits(line)).collect();
+    shapes.len() * 10 <= lines.len()
+}
+
+/// The lines that hold the task's rarest words, each with its neighbours.
+fn near_words_of(task: &str, lines: &[&str]) -> BTreeSet<usize> {
+    let (task, lower) =
+        (task.to_lowercase(), lines.iter().map(|it| it.to_lowercase()).collect::<Vec<_>>());
+    let words = task.split(|c: char| !c.is_alphanumeric()).filter(|word| word.chars().count() >= 3);
+    let holders =
+        |word| (0..lines.len()).filter(|at| lower[*at].contains(word)).collect::<Vec<_>>();
+    let mut found: Vec<_> = words.take(100).map(holders).collect();
+    found.sort_by_key(Vec::len);
+    let mut chosen = BTreeSet::new();
+    for at in found.into_iter().flatten() {
+        if chosen.len() >= MAX_LINES {
+            break;
+        }
+        let around = at.saturating_sub(2)..lines.len().min(at + 3);
+        chosen.extend(around.filter(|at| lines[*at].len() <= 400));
+    }
+    chosen
+}
+
+/// What a reply says first, and each fenced text in it with the name on the line above.
+fn files_in(reply: &str) -> (&str, Vec<(&str, &str)>) {
+    let (mut thought, mut files, mut rest) = (None, Vec::new(), reply);
+    while let Some((before, opened)) = rest.split_once("\n```") {
+        let Some((_, opened)) = opened.split_once('\n') else { break };
+        let Some((content, after)) = opened.split_once("\n```") else { break };
+        let (said, heading) = before.trim_end().rsplit_once('\n').unwrap_or(("", before));
+        thought.get_or_insert(said.trim());
+        let name = heading.trim().trim_matches(['`', '*', ':']);
+        if heading.trim_end_matches(['`', '*', ' ', '\n']).ends_with(':') && !name.contains(' ') {
+            files.push((name, content));
+        }
+        rest = after;
+    }
+    (thought.unwrap_or_default(), files)
+}

@@ -1,0 +1,98 @@
+//! Shows a file in few tokens, since reading is what a CPU spends its time on.
+
+use std::collections::{BTreeSet, HashSet};
+use std::fs::File;
+use std::path::Path;
+
+use super::files::without_digits;
+use crate::message::text;
+use crate::table::{self, Table};
+
+/// A text of up to this many bytes is its own excerpt.
+const SHORT: usize = 350;
+const MAX_LINE_BYTES: usize = 160;
+const MAX_SHAPES: usize = 6;
+const MAX_ROWS_READ: usize = 20_000;
+const MAX_COLUMNS: usize = 30;
+/// A column with more values than this is not a choice among them.
+const MAX_VALUES: usize = 8;
+
+pub(super) fn fenced(heading: &str, body: &str) -> String {
+    format!("{heading}:\n```\n{}\n```", body.trim_end())
+}
+
+/// The first line of each shape that `text` has, and its last line.
+pub(super) fn of_text(path: &str, text: &str) -> String {
+    if text.len() <= SHORT {
+        return fenced(path, text);
+    }
+    let (lines, mut shapes) = (text.lines().collect::<Vec<_>>(), HashSet::new());
+    let is_new = |at: &usize| {
+        let shape = without_digits(lines[*at]).split_whitespace().collect::<String>();
+        !shape.is_empty() && shapes.insert(shape)
+    };
+    let first = (0..lines.len()).filter(is_new).take(MAX_SHAPES);
+    let chosen: BTreeSet<_> = first.chain(lines.len().checked_sub(1)).collect();
+    let mut shown = Vec::new();
+    for at in &chosen {
+        shown.push(text::clip(lines[*at], MAX_LINE_BYTES));
+        if !chosen.contains(&(at + 1)) && at + 1 < lines.len() {
+            shown.push("...".into());
+        }
+    }
+    fenced(&format!("{path} ({} lines, in part)", lines.len()), &shown.join("\n"))
+}
+
+/// What a query must know of a table.
+pub(super) struct TableExcerpt {
+    pub(super) text: String,
+    /// `None` if Python's `csv` module would not read it as we do.
+    pub(super) delimiter: Option<char>,
+}
+
+/// The first rows of `file` and the values of its columns, if it is a table. It blocks.
+pub(super) fn of_table(path: &str, file: File) -> Option<TableExcerpt> {
+    let table = Table::open(file.into(), &table::Options::default()).ok()?;
+    if !(table::is_named_as_table(Path::new(path)) || (table.is_regular() && !table.is_json())) {
+        return None;
+    }
+    let separator = table.delimiter().unwrap_or(',').to_string();
+    let (mut rows, mut count, mut first) = (table.rows().ok()?, 0, Vec::new());
+    let mut columns = vec![BTreeSet::new(); MAX_COLUMNS];
+    while count < MAX_ROWS_READ && rows.advance().ok()? {
+        count += 1;
+        let cells: Vec<_> =
+            rows.row().cells().take(MAX_COLUMNS).map(|it| text::clip(it, 60)).collect();
+        first.extend((count <= 2).then(|| cells.join(&separator)));
+        columns.iter_mut().zip(cells).for_each(|(seen, cell)| _ = seen.insert(cell.into_owned()));
+    }
+    let names = &rows.names()[..rows.names().len().min(MAX_COLUMNS)];
+    let more = (count > first.len()).then(|| "...".to_owned());
+    let lines: Vec<_> = [names.join(&separator)].into_iter().chain(first).chain(more).collect();
+    let over = if count == MAX_ROWS_READ { "over " } else { "" };
+    let mut text = fenced(&format!("{path} ({over}{count} rows)"), &lines.join("\n"));
+    for (name, values) in names.iter().zip(&columns) {
+        text.extend(describe(values, count).map(|values| format!("\n{name} {values}")));
+    }
+    Some(TableExcerpt {
+        text,
+        delimiter: table.delimiter().filter(|_| table.header_line() == Some(1)),
+    })
+}
+
+fn describe(values: &BTreeSet<String>, rows: usize) -> Option<String> {
+    let listed = |values: Vec<&String>| {
+        let values = values.into_iter().map(|it| if it.is_empty() { "(empty)" } else { it });
+        values.collect::<Vec<_>>().join(", ")
+    };
+    if values.len() <= MAX_VALUES && values.len() * 2 <= rows {
+        return Some(format!("is one of: {}", listed(values.iter().collect())));
+    }
+    let words: Vec<_> = values.iter().filter(|it| it.trim().parse::<f64>().is_err()).collect();
+    let (first, last) = (words.first()?, words.last()?);
+    if words.len() <= 2 && words.len() < values.len() {
+        return Some(format!("is a number or: {}", listed(words)));
+    }
+    let is_series = words.iter().all(|word| without_digits(word) == without_digits(first));
+    (is_series && words.len() > 2).then(|| format!("goes from {first} to {last}"))
+}

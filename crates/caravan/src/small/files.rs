@@ -1,0 +1,143 @@
+//! The files of a workspace as a small model is told of them, and which of them a task is about.
+
+use std::collections::{BTreeMap, HashSet, VecDeque};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+const MAX_FILES: usize = 2000;
+const MAX_TIME: Duration = Duration::from_secs(1);
+const MAX_LISTED: usize = 24;
+/// More files than this whose names differ only in their digits are listed as one pattern.
+const MAX_ALIKE: usize = 4;
+
+/// The visible files, nearest the top first. An empty folder ends in `/`.
+#[derive(Default)]
+pub(super) struct Files {
+    paths: Vec<String>,
+    is_cut: bool,
+}
+
+impl Files {
+    /// It blocks, for a bounded time.
+    pub(super) fn of(root: &Path) -> Self {
+        let (mut paths, began) = (Vec::new(), Instant::now());
+        let mut folders = VecDeque::from([PathBuf::new()]);
+        while paths.len() < MAX_FILES && began.elapsed() < MAX_TIME {
+            let Some(folder) = folders.pop_front() else { return Self { paths, is_cut: false } };
+            let entries = std::fs::read_dir(root.join(&folder)).into_iter().flatten().flatten();
+            let mut entries: Vec<_> = entries.take(MAX_FILES).collect();
+            entries.sort_by_key(std::fs::DirEntry::file_name);
+            if entries.is_empty() && folder.file_name().is_some() {
+                paths.push(format!("{}/", folder.display()));
+            }
+            for entry in entries {
+                let (name, path) = (entry.file_name(), folder.join(entry.file_name()));
+                let is_shown =
+                    |name: &str| !name.starts_with('.') && !name.contains(char::is_control);
+                if !name.to_str().is_some_and(is_shown) {
+                    continue;
+                }
+                if !entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+                    paths.push(path.to_string_lossy().into_owned());
+                } else if !crate::undo::is_remade_by_name(&name) {
+                    folders.push_back(path);
+                }
+            }
+        }
+        Self { paths, is_cut: true }
+    }
+
+    pub(super) fn iter(&self) -> impl Iterator<Item = &str> {
+        self.paths.iter().map(String::as_str).filter(|path| !path.ends_with('/'))
+    }
+
+    /// Such as `Files: a.txt, runs/r*.log (12 files, such as r1.log and r12.log)`.
+    pub(super) fn line(&self) -> String {
+        let mut entries = Vec::new();
+        for (pattern, alike) in self.groups() {
+            match &alike[..] {
+                [first, .., last] if alike.len() > MAX_ALIKE => {
+                    let (first, last, count) = (name_of(first), name_of(last), alike.len());
+                    entries.push(format!("{pattern} ({count} files, such as {first} and {last})"));
+                }
+                few => entries.extend(few.iter().map(|path| (*path).to_owned())),
+            }
+        }
+        let more = if self.is_cut || entries.len() > MAX_LISTED { ", and more" } else { "" };
+        entries.truncate(MAX_LISTED);
+        format!(
+            "Files: {}{more}",
+            if entries.is_empty() { "none".into() } else { entries.join(", ") }
+        )
+    }
+
+    /// The paths that differ only in their digits, with their pattern, in order of the first of each.
+    fn groups(&self) -> Vec<(String, Vec<&str>)> {
+        let (mut groups, mut places) = (Vec::<(String, Vec<&str>)>::new(), BTreeMap::new());
+        for path in &self.paths {
+            let pattern = without_digits(path);
+            let place = *places.entry(pattern.clone()).or_insert(groups.len());
+            if place == groups.len() {
+                groups.push((pattern, Vec::new()));
+            }
+            groups[place].1.push(path);
+        }
+        groups
+    }
+
+    /// The files that are not one of a long numbered series.
+    pub(super) fn singular(&self) -> Vec<&str> {
+        let groups = self.groups().into_iter().filter(|(_, alike)| alike.len() <= MAX_ALIKE);
+        groups.flat_map(|(_, alike)| alike).filter(|path| !path.ends_with('/')).collect()
+    }
+
+    /// The files whose path or name stands in `task`. Hidden ones count too. It blocks.
+    pub(super) fn named_in(&self, task: &str, root: &Path) -> Vec<String> {
+        let words: Vec<_> = words(task).collect();
+        let mut named = Vec::new();
+        for word in &words {
+            let word = word.strip_prefix("./").unwrap_or(word);
+            match root.join(word).is_file() {
+                true => named.push(word.to_owned()),
+                false => {
+                    named.extend(self.iter().filter(|it| name_of(it) == word).map(String::from))
+                }
+            }
+        }
+        // A name with spaces or other letters is no single word.
+        let is_spelled =
+            |path: &&str| !path.chars().all(is_path_part) && task.contains(name_of(path));
+        named.extend(self.iter().filter(is_spelled).map(String::from));
+        let mut seen = HashSet::new();
+        named.retain(|path| seen.insert(path.clone()));
+        named
+    }
+
+    /// The files below the folders that `task` names.
+    pub(super) fn in_folders_of(&self, task: &str) -> Vec<&str> {
+        let words = words(task).flat_map(|word| word.split('/')).collect::<HashSet<_>>();
+        let is_inside = |path: &&str| path.rsplit('/').skip(1).any(|folder| words.contains(folder));
+        self.iter().filter(is_inside).collect()
+    }
+}
+
+fn is_path_part(c: char) -> bool {
+    c.is_ascii_alphanumeric() || "_-./+~".contains(c)
+}
+
+fn words(task: &str) -> impl Iterator<Item = &str> {
+    let words = task.split(|c| !is_path_part(c)).map(|word| word.trim_end_matches('.'));
+    words.filter(|word| !word.is_empty()).take(1000)
+}
+
+pub(super) fn name_of(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
+}
+
+/// `text` with `*` for each run of digits.
+pub(super) fn without_digits(text: &str) -> String {
+    let mut marked: Vec<_> =
+        text.chars().map(|c| if c.is_ascii_digit() { '*' } else { c }).collect();
+    marked.dedup_by(|a, b| *a == '*' && *b == '*');
+    marked.into_iter().collect()
+}

@@ -1,0 +1,61 @@
+//! Has the model say what kind of task it has, in whatever language that is written.
+
+use serde::Deserialize;
+use serde_json::json;
+
+use super::brief::Brief;
+use super::prompts;
+use crate::agent::{RunError, Worker};
+use crate::message::text;
+use crate::tool::{builtin, parse_arguments};
+
+const MAX_TASK_BYTES: usize = 1500;
+const MAX_TOOLS_NAMED: usize = 20;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Kind {
+    Fact,
+    Explanation,
+    Edit,
+    Fix,
+    Chore,
+    /// It has an effect outside the workspace, or needs a tool that no form uses.
+    Launch,
+    Talk,
+}
+
+pub(super) async fn of(brief: &Brief, worker: &mut Worker<'_, '_>) -> Result<Kind, RunError> {
+    if brief.has_images {
+        return Ok(Kind::Explanation);
+    }
+    let mut kinds = vec!["fact", "explanation", "edit", "fix", "chore", "launch"];
+    // Talk would be answered from memory, which is no answer about the user's files.
+    let may_be_talk = brief.named.is_empty() && brief.attachment.is_none();
+    kinds.extend(may_be_talk.then_some("talk"));
+
+    let ours = builtin::all();
+    let mut tools = worker.offer().names();
+    tools.retain(|name| ours.resolve(name).is_none());
+    tools.truncate(MAX_TOOLS_NAMED);
+    let tools = (!tools.is_empty()).then(|| format!("Tools: {}\n", tools.join(", ")));
+    let earlier = brief.previous_task().map(|it| format!("Before: {}\n", text::clip(it, 300)));
+    let task = text::clip(&brief.task, MAX_TASK_BYTES);
+    let question =
+        format!("{}{}Message: {task}", tools.unwrap_or_default(), earlier.unwrap_or_default());
+
+    let mut request = prompts::KINDS.choice(question, 48);
+    request.schema = Some(json!({
+        "type": "object",
+        "properties": {"result": {"type": "string", "maxLength": 40}, "kind": {"enum": kinds}},
+        "required": ["result", "kind"],
+        "additionalProperties": false,
+    }));
+    let reply = worker.consult(request).await?.message.content;
+    let kind = parse_arguments(&reply).ok().and_then(|it| Kind::deserialize(&it["kind"]).ok());
+    Ok(match kind {
+        Some(Kind::Talk) if !may_be_talk => Kind::Explanation,
+        // The plain loop can do anything, and its result is never taken on trust.
+        kind => kind.unwrap_or(Kind::Launch),
+    })
+}

@@ -1,0 +1,155 @@
+//! All help for [small](crate::model::Size::Small) models.
+//!
+//! Such a model is often wrong, and cannot tell. So it is asked for one short program or edit at a
+//! time, with all that it needs in the prompt, and a result counts only once something other than
+//! its word confirms it. No decision here rests on the words of a task.
+
+mod brief;
+mod candidate;
+mod changes;
+mod check;
+mod edits;
+mod excerpt;
+mod files;
+mod kind;
+mod moves;
+mod prompts;
+mod questions;
+mod replies;
+mod scripts;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+
+use self::brief::Brief;
+use self::kind::Kind;
+use crate::agent::{Conclusion, Config, Evidence, Help, RunError, Worker};
+use crate::message::Level;
+use crate::model::{Description, Request};
+use crate::tool::{Offer, Reach, Toolset};
+
+/// Below this window, examples would crowd out the work.
+const MIN_WINDOW: usize = 4096;
+
+/// Help for a [small](crate::model::Size::Small) model. Other models get none of it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum Aid {
+    /// The model says what kind of task it has, and is asked for the script, query or edit that suits it.
+    Forms,
+    /// In the plain loop, every reply is a call, and a call that got nowhere is not simply repeated.
+    Moves,
+    /// A fact, edit or chore counts as done only with [`Evidence`].
+    Checks,
+}
+
+impl Aid {
+    /// Every aid, which is the default.
+    pub const ALL: &[Self] = &[Self::Forms, Self::Moves, Self::Checks];
+}
+
+struct SmallHelp {
+    has_forms: bool,
+    has_moves: bool,
+    needs_evidence: bool,
+    /// Whether the prompt and the tools are a program's own, which we know nothing about.
+    is_bare: bool,
+}
+
+/// The help that `model` gets, if any.
+pub(crate) fn help(config: &Config, model: &Description, tools: &Toolset) -> Option<Arc<dyn Help>> {
+    let (has, is_bare) = (|aid| config.aids.contains(&aid), config.prompt.replace);
+    let help = SmallHelp {
+        has_forms: has(Aid::Forms) && !is_bare && model.context_window >= MIN_WINDOW,
+        // A program that brings its own way to finish has its own idea of when to.
+        has_moves: has(Aid::Moves) && !(is_bare && tools.resolve("finish").is_some()),
+        needs_evidence: has(Aid::Checks),
+        is_bare,
+    };
+    (model.class.is_small() && !config.aids.is_empty()).then(|| Arc::new(help) as _)
+}
+
+#[async_trait]
+impl Help for SmallHelp {
+    fn demands_calls(&self) -> bool {
+        self.has_moves
+    }
+
+    fn shape(&self, request: &mut Request, offer: &Offer) {
+        if self.has_moves {
+            moves::shape(request, offer);
+        }
+    }
+
+    async fn work(&self, worker: &mut Worker<'_, '_>) -> Result<Conclusion, RunError> {
+        let offer = worker.offer();
+        let has_tools = offer.names().iter().any(|name| !offer.ends_run(name));
+        if self.is_bare || !has_tools {
+            let result = worker.plain_loop(Reach::Usual).await?;
+            return Ok(Conclusion::Done { result, evidence: verification(worker) });
+        }
+        if !self.has_forms {
+            return self.in_plain_loop(worker, Reach::Usual).await;
+        }
+        loop {
+            worker.hear_user()?;
+            if let Some(conclusion) = self.in_its_form(worker).await? {
+                return Ok(conclusion);
+            }
+        }
+    }
+}
+
+impl SmallHelp {
+    /// `None` if the user has added to the task, which must then be taken up anew.
+    async fn in_its_form(
+        &self,
+        worker: &mut Worker<'_, '_>,
+    ) -> Result<Option<Conclusion>, RunError> {
+        let mut brief = Brief::begin(worker).await;
+        let kind = kind::of(&brief, worker).await?;
+        worker.tell_user(Level::Debug, format!("the model takes the task for this kind: {kind:?}"));
+        let has = |tool| worker.offer().has(tool);
+        let (can_read, can_write) = (has("read_file"), has("write_file") || has("patch"));
+        let conclusion = match kind {
+            Kind::Talk => replies::talk(&brief, worker).await?,
+            Kind::Explanation => replies::explain(&mut brief, worker).await?,
+            Kind::Fact if can_read && !brief.is_about_attachment() => {
+                return questions::answer(self, &mut brief, worker).await;
+            }
+            Kind::Fact => self.in_plain_loop(worker, Reach::Reading).await?,
+            Kind::Edit | Kind::Fix | Kind::Chore if can_read && can_write => {
+                return changes::make(self, kind, &mut brief, worker).await;
+            }
+            _ => self.in_plain_loop(worker, Reach::Usual).await?,
+        };
+        Ok(Some(conclusion))
+    }
+
+    /// Work that fits no form is done once, since its calls may reach outside the workspace.
+    async fn in_plain_loop(
+        &self,
+        worker: &mut Worker<'_, '_>,
+        reach: Reach,
+    ) -> Result<Conclusion, RunError> {
+        if !self.needs_evidence || worker.task().verify.is_some() {
+            let result = worker.plain_loop(reach).await?;
+            return Ok(Conclusion::Done { result, evidence: verification(worker) });
+        }
+        let takes_back = reach == Reach::Usual && !worker.asks_for_changes();
+        if takes_back {
+            worker.begin_attempt().await;
+        }
+        let candidate = worker.plain_loop(reach).await?;
+        let attempt = worker.end_attempt().await?;
+        worker.take_back(&attempt).await?;
+        let reason = "nothing but the model's word shows that it is right".into();
+        Ok(Conclusion::Unconfirmed { candidate, reason, attempt: Some(attempt) })
+    }
+}
+
+/// The evidence of a run that has got past the user's check, if it has one.
+fn verification(worker: &Worker<'_, '_>) -> Option<Evidence> {
+    worker.task().verify.as_ref().map(|_| Evidence::Verification)
+}

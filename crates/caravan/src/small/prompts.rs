@@ -1,0 +1,68 @@
+//! The fixed start of each request: a few rules, and examples as real turns. A small model imitates
+//! what it has seen done far better than it follows what it is told.
+
+use crate::agent::Worker;
+use crate::message::{Message, Role};
+use crate::model::{Request, Thinking};
+
+/// A prompt file holds the rules, and then the turns, each after a line `=== user` or `=== model`.
+#[derive(Clone, Copy)]
+pub(super) struct Prompt(&'static str);
+
+pub(super) const KINDS: Prompt = Prompt(include_str!("prompts/kinds.txt"));
+pub(super) const TABLES: Prompt = Prompt(include_str!("prompts/tables.txt"));
+pub(super) const TEXTS: Prompt = Prompt(include_str!("prompts/texts.txt"));
+pub(super) const LINES: Prompt = Prompt(include_str!("prompts/lines.txt"));
+pub(super) const WHOLE: Prompt = Prompt(include_str!("prompts/whole.txt"));
+pub(super) const CHORES: Prompt = Prompt(include_str!("prompts/chores.txt"));
+pub(super) const CHECKS: Prompt = Prompt(include_str!("prompts/checks.txt"));
+pub(super) const REPLIES: Prompt = Prompt(include_str!("prompts/replies.txt"));
+
+impl Prompt {
+    /// A request that ends with `turns`, which start with the user's and alternate.
+    pub(super) fn request(self, turns: &[String], max_tokens: u32, worker: &Worker) -> Request {
+        let mut options = worker.options().clone();
+        if options.thinking == Thinking::Auto {
+            options.thinking = Thinking::Off;
+        }
+        // A model that has seen turns without a thought skips its own.
+        let mut request = self.with(turns, options.thinking == Thinking::Off);
+        options.temperature.get_or_insert(0.0);
+        options.max_tokens.get_or_insert(max_tokens);
+        request.options = options;
+        request
+    }
+
+    /// A request for a short choice, which no setting of the user's should slow down or vary.
+    pub(super) fn choice(self, question: String, max_tokens: u32) -> Request {
+        let mut request = self.with(&[question], true);
+        request.options.thinking = Thinking::Off;
+        request.options.temperature = Some(0.0);
+        request.options.max_tokens = Some(max_tokens);
+        request
+    }
+
+    fn with(self, turns: &[String], has_examples: bool) -> Request {
+        let mut parts = self.0.trim_end().split("\n=== ");
+        let rules = parts.next().unwrap_or_default();
+        let examples = parts.filter(|_| has_examples).filter_map(|part| part.split_once('\n'));
+        let examples: Vec<_> = examples.map(|(_, text)| text).collect();
+        let texts = examples.iter().copied().chain(turns.iter().map(String::as_str));
+        let roles = [Role::User, Role::Assistant].into_iter().cycle();
+        let messages = roles.zip(texts).map(|(role, text)| Message::new(role, text));
+        Request { fixed: examples.len(), ..Request::new(rules, messages) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_examples_of_every_prompt_alternate_and_end_with_the_model() {
+        for Prompt(text) in [KINDS, TABLES, TEXTS, LINES, WHOLE, CHORES, CHECKS, REPLIES] {
+            let roles: Vec<_> = text.lines().filter(|line| line.starts_with("=== ")).collect();
+            assert!(roles.chunks(2).all(|pair| pair == ["=== user", "=== model"]), "{text}");
+        }
+    }
+}
