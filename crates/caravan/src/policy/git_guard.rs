@@ -52,6 +52,8 @@ pub(crate) struct GitGuard {
     root: PathBuf,
     watched: BTreeMap<PathBuf, Role>,
     before: BTreeMap<PathBuf, State>,
+    /// Every `.git` that has been dealt with, and whether it was included later.
+    repositories: BTreeMap<PathBuf, bool>,
 }
 
 #[derive(PartialEq)]
@@ -87,15 +89,42 @@ impl GitGuard {
         let git = confinement.workspace.join(".git");
         let is_writable = confinement.writable.iter().any(|tree| git.starts_with(tree));
         if is_writable && git.symlink_metadata().is_err() {
-            let parts =
-                [("config", Role::Config), ("hooks", Role::Hooks), ("commondir", Role::Forbidden)];
-            watched.extend(parts.map(|(name, role)| (git.join(name), role)));
-            watched.insert(git, Role::Other);
+            watched.extend(parts_of(&git));
         }
         let mut before = states(&watched);
         // Whenever it was made, as by a job, it does not belong there.
         before.retain(|path, _| watched.get(path) != Some(&Role::Forbidden));
-        Self { root: confinement.workspace, watched, before }
+        let known = controls.folders.into_iter().chain(controls.paths.into_keys()).chain([git]);
+        let repositories = known.map(|git| (git, false)).collect();
+        Self { root: confinement.workspace, watched, before, repositories }
+    }
+
+    /// Also guards the repository in a subfolder, if `path` is part of one that is about to get its
+    /// first change. It blocks.
+    pub(crate) fn include(&mut self, path: &Path) {
+        let Some(git) = path.ancestors().filter(|dir| dir.ends_with(".git")).last() else { return };
+        if !self.repositories.contains_key(git) {
+            self.repositories.insert(git.to_owned(), true);
+            let watched = parts_of(git).collect();
+            self.before.extend(states(&watched));
+            self.watched.extend(watched);
+        }
+    }
+
+    /// Whether what is at `path` in an included repository does no more than was done before: it was
+    /// moved there from another, or it only leads to a repository that is guarded itself.
+    fn is_carried_over(&self, path: &Path, now: &State) -> bool {
+        let included = || self.repositories.iter().filter(|(_, is_late)| **is_late).map(|it| it.0);
+        let Some(part) = included().find_map(|git| path.strip_prefix(git).ok()) else {
+            return false;
+        };
+        let leads_to_repository = |bytes: &[u8]| {
+            let target = str::from_utf8(bytes).ok().and_then(|it| it.strip_prefix("gitdir: "));
+            let target = target.zip(path.parent()).map(|(it, dir)| dir.join(it.trim_end()));
+            target.and_then(|it| it.canonicalize().ok()).is_some_and(|it| Self::covers(&it))
+        };
+        matches!(now, State::File { bytes, .. } if part == "" && leads_to_repository(bytes))
+            || included().any(|git| self.before.get(&git.join(part)) == Some(now))
     }
 
     /// The files that have been added or changed since. It blocks.
@@ -113,7 +142,9 @@ impl GitGuard {
             (before, now) => before != Some(now),
         };
         let now = states(&self.watched).into_iter();
-        now.filter(|(path, now)| is_planted(path, now)).map(|(path, _)| path).collect()
+        let planted =
+            now.filter(|(path, now)| is_planted(path, now) && !self.is_carried_over(path, now));
+        planted.map(|(path, _)| path).collect()
     }
 
     /// Sets each of `planted` aside, puts back what was there, and says so. It blocks.
@@ -193,6 +224,12 @@ impl GitGuard {
     fn shown(&self, path: &Path) -> String {
         path.strip_prefix(&self.root).unwrap_or(path).display().to_string()
     }
+}
+
+/// What is watched in a repository that no mount guards.
+fn parts_of(git: &Path) -> impl Iterator<Item = (PathBuf, Role)> {
+    let parts = [("config", Role::Config), ("hooks", Role::Hooks), ("commondir", Role::Forbidden)];
+    parts.map(|(name, role)| (git.join(name), role)).into_iter().chain([(git.into(), Role::Other)])
 }
 
 /// Those of `watched` that exist, and all that their folders of hooks hold.

@@ -3,8 +3,8 @@
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
@@ -41,6 +41,15 @@ pub(crate) struct Request {
 #[derive(Debug)]
 pub(crate) struct Refused(pub(crate) String);
 
+/// Is told of each recorded path just before it changes.
+pub(super) struct Observer(Box<dyn Fn(&Path) + Send + Sync>);
+
+impl std::fmt::Debug for Observer {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("Observer")
+    }
+}
+
 /// All its methods block.
 #[derive(Debug)]
 pub(crate) struct Guard {
@@ -51,6 +60,7 @@ pub(crate) struct Guard {
     pub(super) refusals: Mutex<Vec<String>>,
     /// Whether a watched command has changed a path that is recorded.
     pub(super) has_recorded: AtomicBool,
+    pub(super) observer: OnceLock<Observer>,
 }
 
 impl Guard {
@@ -62,7 +72,13 @@ impl Guard {
             consent: Mutex::new(consent),
             refusals: Mutex::default(),
             has_recorded: false.into(),
+            observer: Default::default(),
         }
+    }
+
+    /// Has `observer` told of each recorded path just before it changes. A call has only one.
+    pub(crate) fn observe(&self, observer: impl Fn(&Path) + Send + Sync + 'static) {
+        let _ = self.observer.set(Observer(Box::new(observer)));
     }
 
     /// Makes a change of our own to a resolved path, and to its folders if they are missing.
@@ -110,6 +126,11 @@ impl Guard {
         }
         if is_too_long(path) {
             return self.before_too_long(path);
+        }
+        if let Some(Observer(observer)) = self.observer.get()
+            && self.recorder.is_recorded(path, &self.scope)
+        {
+            observer(path);
         }
         let Err(error) = self.recorder.before(path, act, reach, &self.scope, own) else {
             return Ok(());

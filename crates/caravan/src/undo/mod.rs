@@ -246,6 +246,7 @@ impl Store {
             consent,
             refusals,
             has_recorded: false.into(),
+            observer: Default::default(),
         }
     }
 

@@ -225,3 +225,25 @@ fn a_commondir_that_a_job_made_is_set_aside_when_the_run_ends() {
     holds(&ran.stderr, ".git/commondir.refused-");
     assert!(!lab.home.has(".git/commondir"));
 }
+
+pub(super) fn a_repository_in_a_subfolder_is_guarded_too(mut lab: Lab) {
+    let Some(_) = require("git") else { return };
+    lab.write("../home/.gitconfig", "[user]\nname = Test\nemail = test@example.org\n");
+    shell(
+        &lab,
+        "git init -q old; cd old; git commit -q --allow-empty -m first
+        git config alias.st status; echo mine >.git/hooks/pre-push",
+    );
+    let model = lab.script([
+        bash("echo planted >old/.git/hooks/pre-commit; git -C old config core.pager planted"),
+        bash("git init -q new; echo planted >new/.git/hooks/pre-commit; git -C new config core.pager planted"),
+        bash("git init -q --bare side; git -C side config core.pager planted; mkdir led; echo 'gitdir: ../side' >led/.git"),
+        bash("mv old moved && git clone -q moved clone && git -C clone worktree add -q ../linked && git -C linked log --format=%s"),
+    ]);
+    run(&mut lab.caravan(&["agent", "work"])).success().says("old/.git/hooks/pre-commit");
+    let controls = "cat moved/.git/config new/.git/config */.git/hooks/pre-commit led/.git || :";
+    assert_eq!(model.results()[3], "first");
+    let left = shell(&lab, controls);
+    ["planted", "gitdir"].iter().for_each(|text| lacks(&left, text));
+    assert_eq!(shell(&lab, "cd moved; git st --short; cat .git/hooks/pre-push"), "mine\n");
+}

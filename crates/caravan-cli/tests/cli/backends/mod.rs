@@ -87,20 +87,20 @@ macro_rules! suite {
 suite! {
     landlock: Backend::Landlock(NEWEST), work::ordinary_work_succeeds work::cargo_tests_offline
         agent::a_denial_is_told_whatever_the_status agent::one_approval_lets_pip_install_confined
-        git::no_road_plants_a_hook_or_config;
+        git::no_road_plants_a_hook_or_config git::a_repository_in_a_subfolder_is_guarded_too;
     landlock_abi_1: Backend::Landlock(1), work::ordinary_work_succeeds work::cargo_tests_offline;
     landlock_abi_3: Backend::Landlock(3), work::ordinary_work_succeeds work::cargo_tests_offline;
     landlock_abi_6: Backend::Landlock(6), work::ordinary_work_succeeds work::cargo_tests_offline;
     layered: Backend::Layered(NEWEST), work::ordinary_work_succeeds work::cargo_tests_offline
         agent::a_denial_is_told_whatever_the_status agent::one_approval_lets_pip_install_confined
-        git::no_road_plants_a_hook_or_config;
+        git::no_road_plants_a_hook_or_config git::a_repository_in_a_subfolder_is_guarded_too;
     layered_abi_2: Backend::Layered(2), work::ordinary_work_succeeds;
     userns: Backend::Userns, work::ordinary_work_succeeds work::cargo_tests_offline
         agent::a_denial_is_told_whatever_the_status agent::one_approval_lets_pip_install_confined;
     userns_before_5_12: Backend::OldUserns, git::no_road_plants_a_hook_or_config;
     bwrap: Backend::Bwrap, work::ordinary_work_succeeds work::cargo_tests_offline
         agent::a_denial_is_told_whatever_the_status agent::one_approval_lets_pip_install_confined
-        git::no_road_plants_a_hook_or_config;
+        git::no_road_plants_a_hook_or_config git::a_repository_in_a_subfolder_is_guarded_too;
     podman: Backend::Podman, command::a_container_runs_its_images_programs;
     apptainer: Backend::Apptainer, command::a_container_runs_its_images_programs;
 }

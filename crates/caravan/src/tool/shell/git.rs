@@ -2,20 +2,28 @@
 
 use std::sync::Arc;
 
+use parking_lot::Mutex;
+
 use crate::message::{Events, Level};
 use crate::policy::{GitGuard, Policy};
 use crate::undo::Guard;
 
 /// It does its work when it is finished or dropped. Both block.
 pub(super) struct GitCheck {
-    before: Option<GitGuard>,
+    before: Arc<Mutex<Option<GitGuard>>>,
     undo: Option<Arc<Guard>>,
     events: Events,
 }
 
 impl GitCheck {
     pub(super) fn begin(policy: &Policy, undo: Option<Arc<Guard>>, events: Events) -> Self {
-        Self { before: Some(GitGuard::record(policy)), undo, events }
+        let before = Arc::new(Mutex::new(Some(GitGuard::record(policy))));
+        // Searching the workspace for repositories would make every command as slow as it is large.
+        if let Some(undo) = &undo {
+            let before = before.clone();
+            undo.observe(move |path| before.lock().iter_mut().for_each(|it| it.include(path)));
+        }
+        Self { before, undo, events }
     }
 
     /// Returns what was taken back, which the user has been told.
@@ -24,7 +32,7 @@ impl GitCheck {
     }
 
     fn take_back(&mut self) -> Option<String> {
-        let before = self.before.take()?;
+        let before = self.before.lock().take()?;
         let planted = Some(before.planted()).filter(|planted| !planted.is_empty())?;
         // Undo would otherwise take this for somebody else's work, and leave the whole repository.
         let reopened = self.undo.as_ref().map(|undo| (undo, undo.reopen(&planted)));

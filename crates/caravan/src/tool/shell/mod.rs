@@ -128,11 +128,11 @@ impl Shell {
                 true => Some(Inspection::Impossible),
                 false => sandbox.map(Sandbox::inspection),
             };
+            let git = sandbox.map(|_| GitCheck::begin(&bench.policy, plan.guard.clone(), events));
             let recording = plan
                 .guard
                 .as_ref()
                 .map(|it| it.record(&mut launch.command, &plan.command, inspection, lifetime));
-            let git = sandbox.map(|_| GitCheck::begin(&bench.policy, plan.guard, events));
             io::Result::Ok((launch, script, git, recording.transpose()?))
         });
         let (mut launch, script, git, recording) = prepared.await??;

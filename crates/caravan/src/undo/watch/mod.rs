@@ -188,6 +188,7 @@ pub fn record_job(handover: &str) -> io::Result<()> {
         consent: Mutex::new(if may_lose { Consent::Given } else { Consent::Withheld }),
         refusals: Mutex::default(),
         has_recorded: false.into(),
+        observer: Default::default(),
     };
     let unsettled = guard.recorder.with_step(|step| step.journal.unsettled()).unwrap_or_default();
     let _ = io::stdout().write_all(b"\n");
