@@ -154,7 +154,7 @@ fn an_aid_that_is_gone_only_warns_and_with_none_the_loop_is_plain() {
 fn eval_gives_a_check_the_status_and_counts_a_right_candidate_as_doubted() {
     let small = Small::new("fact", &[], [python("print(2)"), shell("echo 3"), python("print(2)")]);
     let task =
-        json!({"id": "a", "prompt": "How many?", "check": "test $STATUS = 1 && grep -w 2 $ANSWER"});
+        json!({"id": "a", "prompt": "How many?", "files": {}, "check": "test $STATUS = 1 && grep -w 2 $ANSWER"});
     let home = small.home.file("tasks.jsonl", task.to_string());
     let summary = home.caravan(&["eval", "--tasks", "tasks.jsonl"]).success().stdout;
     ["solved 1/1, false successes 0", "doubted 1"].iter().for_each(|text| holds(&summary, text));
