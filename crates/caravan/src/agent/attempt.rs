@@ -1,9 +1,10 @@
 //! Attempts at a task from one starting state: what each changed, and taking it back.
 
 use std::collections::BTreeMap;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::{SystemTime, UNIX_EPOCH};
 
 use super::RunError;
 use super::run::Run;
@@ -11,8 +12,8 @@ use crate::message::{Level, text};
 use crate::policy::{Answer, Question};
 use crate::undo::{ChangeKind, Report, Step, Store, UndoError, quoted};
 
-/// A larger file is compared by its size.
-const MAX_COMPARED: u64 = 64 << 20;
+/// A larger file is not held in memory to compare it.
+const MAX_HELD: u64 = 64 << 20;
 const MAX_DIFF_BYTES: usize = 20_000;
 const MAX_NAMED: usize = 8;
 
@@ -31,7 +32,10 @@ impl Attempt {
         let (mut outcome, mut diff) = (BTreeMap::new(), String::new());
         for step in &steps {
             for change in step.changes.iter() {
-                outcome.insert(change.path().to_owned(), state_of(&root.join(change.path())));
+                outcome.insert(
+                    change.path().to_owned(),
+                    state_of(&root.join(change.path()), step.started),
+                );
             }
             for change in step.changes.outside_git() {
                 if diff.len() <= MAX_DIFF_BYTES {
@@ -61,20 +65,28 @@ impl Attempt {
     }
 }
 
-fn state_of(path: &Path) -> String {
+fn state_of(path: &Path, began: SystemTime) -> String {
     let Ok(found) = path.symlink_metadata() else { return "absent".into() };
     let mode = found.permissions().mode();
     if let Ok(target) = path.read_link() {
         return format!("link {}", target.display());
     }
-    let bytes = found.is_file().then(|| crate::fs::read_capped(path, MAX_COMPARED).ok()).flatten();
-    match bytes {
+    if !found.is_file() {
+        return format!("{mode:o}");
+    }
+    let hash = if found.len() <= MAX_HELD {
         // Two right programs may differ in whether they end the last line.
-        Some(bytes) => {
-            format!("{mode:o} {}", blake3::hash(bytes.strip_suffix(b"\n").unwrap_or(&bytes)))
-        }
-        None if found.is_file() => format!("{mode:o} {} bytes", found.len()),
-        None => format!("{mode:o}"),
+        let bytes = crate::fs::read_capped(path, MAX_HELD).ok();
+        bytes.map(|bytes| blake3::hash(bytes.strip_suffix(b"\n").unwrap_or(&bytes)))
+    } else {
+        // Moving a large file takes no time, so only one that the attempt wrote is worth reading.
+        let is_written = found.modified().is_ok_and(|time| time >= began);
+        let file = is_written.then(|| crate::fs::open_regular(path).ok()).flatten();
+        file.and_then(|file| Some(blake3::Hasher::new().update_reader(file).ok()?.finalize()))
+    };
+    match hash {
+        Some(hash) => format!("{mode:o} {hash}"),
+        None => format!("{mode:o} {:?}", (found.ino(), found.len(), found.modified().ok())),
     }
 }
 
@@ -116,6 +128,21 @@ impl Run<'_> {
         let reports = self.with_store(move |store| store.take_back(&steps)).await?;
         self.accept_restored(&reports.unwrap_or_default(), "taken back")?;
         self.note("Those changes were taken back.")
+    }
+
+    /// Whether `attempt`, which has been taken back, only wrote files again as they were. Undo does
+    /// not compare large files, so it counts that as a change.
+    pub(super) async fn was_idle(&self, attempt: &Attempt) -> Result<bool, RunError> {
+        let mut changes = attempt.steps.iter().flat_map(|step| step.changes.iter());
+        if changes.any(|change| change.kind() != ChangeKind::Modified) {
+            return Ok(false);
+        }
+        let (outcome, root) =
+            (attempt.outcome.clone(), self.agent.policy().workspace().root().to_owned());
+        let compare = move |_: &Store| {
+            Ok(outcome.iter().all(|(path, state)| state_of(&root.join(path), UNIX_EPOCH) == *state))
+        };
+        Ok(self.with_store(compare).await? == Some(true))
     }
 
     async fn apply_again(&mut self, attempt: &Attempt) -> Result<(), RunError> {
@@ -182,5 +209,29 @@ impl Run<'_> {
             reason += ". Its changes were taken back, and `caravan redo` applies them";
         }
         Err(RunError::Unconfirmed { candidate, reason })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+    use std::time::Duration;
+
+    use super::*;
+
+    #[test]
+    fn large_files_of_one_size_differ_by_their_contents() {
+        let dir = tempfile::tempdir().unwrap();
+        let [a, same, other] =
+            [("a", b"1"), ("same", b"1"), ("other", b"2")].map(|(name, start)| {
+                let mut file = std::fs::File::create(dir.path().join(name)).unwrap();
+                file.write_all(start).unwrap();
+                file.set_len(MAX_HELD + 1).unwrap();
+                dir.path().join(name)
+            });
+        let written = |path: &Path| state_of(path, UNIX_EPOCH);
+        assert!(written(&a) == written(&same) && written(&a) != written(&other));
+        let moved = |path: &Path| state_of(path, SystemTime::now() + Duration::from_secs(3600));
+        assert_ne!(moved(&a), moved(&other));
     }
 }

@@ -163,6 +163,7 @@ impl Run<'_> {
             if ready.will_mutate() {
                 self.before_change().await;
                 self.has_reached_out |= ready.reaches_out();
+                self.is_all_approved &= ready.was_put_to_user();
                 self.session.append(Entry::CallStarted { call_id: call.id.clone() })?;
             }
         }

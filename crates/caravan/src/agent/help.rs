@@ -14,7 +14,7 @@ use super::run::Run;
 use super::setup::Setup;
 use super::{Evidence, RunError, Task};
 use crate::message::{EventKind, Level, Message, Role, ToolCall, text};
-use crate::model::{Description, Model, Options, Reply, Request};
+use crate::model::{Description, Model, Options, Reply, Request, Stop};
 use crate::policy::{Mode, Workspace};
 use crate::tool::{Directive, Judgement, Offer, Output, Reach};
 
@@ -37,6 +37,8 @@ pub(crate) enum Conclusion {
     Done { result: String, evidence: Option<Evidence> },
     /// Nothing confirms it. `attempt` holds the candidate's changes, which have been taken back.
     Unconfirmed { candidate: String, reason: String, attempt: Option<Attempt> },
+    /// Nothing confirms it, and its changes cannot be taken back unasked. So nobody can start anew.
+    LeftInPlace { candidate: String, reason: String },
 }
 
 /// What help can do with a run.
@@ -82,10 +84,23 @@ impl Worker<'_, '_> {
 
     /// Whether an attempt that changes files can be kept in the workspace, and taken back unasked.
     pub(crate) fn can_repeat(&self) -> bool {
-        self.can_confine() && self.run.agent.undo.is_some() && !self.asks_for_changes()
+        self.can_confine() && self.has_undo() && !self.asks_for_changes()
     }
 
-    /// Whether the user sees and approves every change before it is made.
+    pub(crate) fn has_undo(&self) -> bool {
+        self.run.agent.undo.is_some()
+    }
+
+    pub(crate) fn has_hooks(&self) -> bool {
+        !self.run.agent.dispatcher.hooks.current().is_empty()
+    }
+
+    /// Whether the user has seen and approved every change so far.
+    pub(crate) fn is_all_approved(&self) -> bool {
+        self.run.is_all_approved
+    }
+
+    /// Whether a change needs the user's approval, unless a rule allows it.
     pub(crate) fn asks_for_changes(&self) -> bool {
         self.run.agent.policy().mode() == Mode::Ask
     }
@@ -123,7 +138,14 @@ impl Worker<'_, '_> {
     /// A reply that the user reads as it is written, as one turn.
     pub(crate) async fn reply(&mut self, request: Request) -> Result<String, RunError> {
         self.run.begin_turn()?;
-        let content = self.exchange(request, true).await?.message.content.trim().to_owned();
+        let reply = self.exchange(request, true).await?;
+        let content = reply.message.content.trim().to_owned();
+        if content.is_empty() {
+            return Err(RunError::Stuck("its reply was empty".into()));
+        }
+        if reply.stop != Stop::Complete {
+            self.tell_user(Level::Warn, "the reply was cut off before its end");
+        }
         let shown = EventKind::AssistantReply { content: content.clone(), tool_calls: Vec::new() };
         self.run.events.emit(shown);
         self.run.record(Message::new(Role::Assistant, &content))?;
@@ -137,7 +159,7 @@ impl Worker<'_, '_> {
         let events = &self.run.events;
         let events = if is_shown { events.clone() } else { events.without_text() };
         let (mut reply, _) = self.run.model.exchange(&request, &events).await?;
-        reply.message.content = self.workspace().secrets().redact(reply.message.content);
+        reply.message.content = self.workspace().secrets().redact_known(reply.message.content);
         Ok(reply)
     }
 
@@ -202,9 +224,19 @@ impl Worker<'_, '_> {
         self.run.take_back(attempt).await
     }
 
+    /// Whether an attempt that was taken back had left everything as it found it.
+    pub(crate) async fn was_idle(&self, attempt: &Attempt) -> Result<bool, RunError> {
+        self.run.was_idle(attempt).await
+    }
+
     /// Drops an attempt that was taken back, so that no redo returns it.
     pub(crate) async fn forget(&mut self, attempt: Attempt) {
         self.run.forget(attempt).await;
+    }
+
+    /// Whether the model may not look into this folder of the workspace.
+    pub(crate) fn hides(&self, folder: &Path) -> bool {
+        self.run.agent.policy().hides(&self.workspace().root().join(folder))
     }
 
     /// Where a file of the workspace really is, unless the model may not read it.
@@ -225,6 +257,10 @@ impl Run<'_> {
         self.unconfirmed_since = None;
         let (result, evidence) = match conclusion {
             Conclusion::Done { result, evidence } => (result, evidence),
+            Conclusion::LeftInPlace { candidate, reason } => {
+                let reason = format!("{reason}. Its changes are in place");
+                return Err(RunError::Unconfirmed { candidate, reason });
+            }
             Conclusion::Unconfirmed { candidate, reason, attempt } => {
                 if self.agent.stronger.is_some() && !self.has_reached_out {
                     return self.escalate(setup, &reason, attempt).await;

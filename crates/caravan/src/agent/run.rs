@@ -53,6 +53,8 @@ pub(super) struct Run<'a> {
     pub(super) unconfirmed_since: Option<Mark>,
     /// Whether a call has acted outside the workspace, which must not be repeated.
     pub(super) has_reached_out: bool,
+    /// Whether the user has seen and approved every call that may have changed something.
+    pub(super) is_all_approved: bool,
     /// Whether the result is in the session already, and has been shown.
     pub(super) has_answered: bool,
     /// The plain reply that drew a reminder, until a call is made.
@@ -98,6 +100,7 @@ impl<'a> Run<'a> {
             attempt: None,
             unconfirmed_since: None,
             has_reached_out: false,
+            is_all_approved: true,
             has_answered: false,
             reminded_after: None,
             unverified: None,

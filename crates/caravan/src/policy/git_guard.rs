@@ -112,7 +112,8 @@ impl GitGuard {
     }
 
     /// Whether what is at `path` in an included repository does no more than was done before: it was
-    /// moved there from another, or it only leads to a repository that is guarded itself.
+    /// moved there from another, it only leads to a repository that is guarded itself, or it is the
+    /// config of a new clone, which may have taken the place of an old one.
     fn is_carried_over(&self, path: &Path, now: &State) -> bool {
         let included = || self.repositories.iter().filter(|(_, is_late)| **is_late).map(|it| it.0);
         let Some(part) = included().find_map(|git| path.strip_prefix(git).ok()) else {
@@ -123,7 +124,9 @@ impl GitGuard {
             let target = target.zip(path.parent()).map(|(it, dir)| dir.join(it.trim_end()));
             target.and_then(|it| it.canonicalize().ok()).is_some_and(|it| Self::covers(&it))
         };
+        let is_initial = |bytes: &[u8]| config::parse(bytes).iter().all(suits_new_config);
         matches!(now, State::File { bytes, .. } if part == "" && leads_to_repository(bytes))
+            || matches!(now, State::File { bytes, .. } if part == "config" && is_initial(bytes))
             || included().any(|git| self.before.get(&git.join(part)) == Some(now))
     }
 

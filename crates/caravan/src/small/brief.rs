@@ -9,7 +9,8 @@ use serde_json::json;
 use super::excerpt::{self, TableExcerpt};
 use super::files::Files;
 use crate::agent::{RunError, Worker};
-use crate::message::{Message, Role, text};
+use crate::message::secrets::MARKER;
+use crate::message::{Message, Role, Secrets, text};
 use crate::tool::{Reach, parse_arguments};
 
 /// How much of a file is read.
@@ -57,7 +58,8 @@ impl Brief {
                 texts.find_map(|it| Some(files.named_in(&it, &root)).filter(|it| !it.is_empty()));
             (named.unwrap_or_default(), files)
         });
-        let (named, files) = found.await.unwrap_or_default();
+        let (named, mut files) = found.await.unwrap_or_default();
+        files.hide(|folder| worker.hides(folder));
         Self {
             attachment: worker.task().attachment.clone(),
             has_images: history.get(start).is_some_and(|task| !task.images.is_empty()),
@@ -102,25 +104,23 @@ impl Brief {
         for path in paths {
             let is_new = self.shown.iter().all(|file| file.path != path);
             let Some(resolved) = worker.readable(&path).filter(|_| is_new) else { continue };
-            let arguments = json!({"path": path, "limit": 40});
+            let has_hooks = worker.has_hooks();
+            let arguments = json!({"path": path, "limit": if has_hooks { 2000 } else { 40 }});
             let output = worker.call("", "read_file", arguments, Reach::Reading).await?;
             if output.failed() {
                 continue;
             }
-            // What a hook has withheld must not reach the model by way of the file.
-            let (name, is_rewritten) = (path.clone(), output.is_rewritten);
-            let read = move || (!is_rewritten).then(|| Shown::read(name, &resolved)).flatten();
+            let (name, secrets) = (path.clone(), worker.workspace().secrets().clone());
+            let read = move || Shown::read(name, &resolved, &secrets);
             let read = tokio::task::spawn_blocking(read).await.ok().flatten();
-            let mut shown = read.unwrap_or_else(|| {
+            // What a hook has withheld, or has not seen, must not reach the model by way of the file.
+            let has_passed_hooks = |text: &String| text.lines().all(|it| output.text.contains(it));
+            let read =
+                read.filter(|it| !has_hooks || it.text.as_ref().is_some_and(has_passed_hooks));
+            let shown = read.unwrap_or_else(|| {
                 let excerpt = excerpt::fenced(&path, &text::clip(&output.text, 800));
                 Shown { path, text: None, excerpt, table: None }
             });
-            let mask = |text: String| worker.workspace().secrets().redact(text);
-            shown.text = shown.text.map(mask);
-            shown.excerpt = match (&shown.table, &shown.text) {
-                (None, Some(text)) => excerpt::of_text(&shown.path, text),
-                _ => mask(shown.excerpt),
-            };
             self.shown.push(shown);
         }
         Ok(())
@@ -152,21 +152,26 @@ impl Brief {
 
 impl Shown {
     /// `None` for a file that is neither plain text nor a table. It blocks.
-    fn read(path: String, resolved: &Path) -> Option<Self> {
+    fn read(path: String, resolved: &Path, secrets: &Secrets) -> Option<Self> {
         let open = || crate::fs::open_regular(resolved).ok();
         let mut bytes = Vec::new();
         open()?.take(MAX_BYTES + 1).read_to_end(&mut bytes).ok()?;
         let is_whole = bytes.len() as u64 <= MAX_BYTES;
         let text = String::from_utf8(bytes).ok().filter(|text| is_whole && !text.contains('\0'));
         let text = text.map(|text| text.trim_start_matches('\u{feff}').replace("\r\n", "\n"));
-        let table = excerpt::of_table(&path, open()?);
-        let excerpt = table.as_ref().map(|table| table.text.clone());
-        (text.is_some() || table.is_some()).then(|| Self {
-            path,
-            text,
-            excerpt: excerpt.unwrap_or_default(),
-            table,
-        })
+        let text = text.map(|text| secrets.redact(text));
+        // A value that is known by the name before it would lose that name in a cell of its own.
+        let masked = text.as_ref().filter(|text| text.contains(MARKER));
+        let content = match masked {
+            Some(masked) => masked.clone().into_bytes().into(),
+            None => open()?.into(),
+        };
+        let table = excerpt::of_table(&path, content, secrets);
+        let excerpt = match &table {
+            Some(table) => table.text.clone(),
+            None => excerpt::of_text(&path, text.as_ref()?),
+        };
+        Some(Self { path, text, excerpt, table })
     }
 }
 

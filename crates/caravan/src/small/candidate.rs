@@ -92,10 +92,12 @@ pub(super) fn is_nothing(printed: &str) -> bool {
     let is_void =
         |value: &&str| number(value) == Some(0.0) || NOTHING.contains(&&*value.to_lowercase());
     let has_figure = values.iter().any(|value| number(value).is_some_and(|it| it != 0.0));
-    values.is_empty() || (values.iter().any(is_void) && !has_figure)
+    let is_bare_label = printed.trim_end().ends_with([':', '=']);
+    values.is_empty() || ((is_bare_label || values.iter().any(is_void)) && !has_figure)
 }
 
-/// Whether two programs gave one answer, whatever its layout, label or rounding.
+/// Whether two programs gave one answer, whatever its layout, label or rounding. Nothing agrees
+/// with nothing, not even as the rounding of a small number.
 pub(super) fn agree(one: &str, other: &str) -> bool {
     let (mut short, mut long) = (values(one), values(other));
     if short.len() > long.len() {
@@ -105,19 +107,28 @@ pub(super) fn agree(one: &str, other: &str) -> bool {
         // The other may add a label to a number, or a figure to a name.
         long.retain(|it| number(it).is_some() == number(value).is_some());
     }
-    !short.is_empty()
+    !is_nothing(one)
+        && !is_nothing(other)
+        && !short.is_empty()
         && short.len() == long.len()
         && short.iter().zip(&long).all(|(a, b)| a == b || is_same_number(a, b))
 }
 
 fn is_same_number(one: &str, other: &str) -> bool {
     let Some((a, b)) = number(one).zip(number(other)) else { return false };
-    let places = |text: &str| text.split_once('.').map_or(0, |(_, decimals)| decimals.len());
-    // A whole number is a count or an id, and is no rounding of anything else.
-    match places(one).min(places(other)) {
-        0 => a == b && (places(one) + places(other) > 0 || one.len() < 16),
-        places => (a - b).abs() <= 0.51 * 0.1_f64.powi(places.min(9) as i32),
+    match (last_place(one), last_place(other)) {
+        (Some(one), Some(other)) => (a - b).abs() <= (0.51 * one.max(other)).max(1e-12 * a.abs()),
+        // A whole number is a count or an id, and is no rounding of anything else.
+        (None, None) => a == b && one.len() < 16,
+        _ => a == b,
     }
+}
+
+/// What one in the last decimal of `number` is worth, if it has decimals.
+fn last_place(number: &str) -> Option<f64> {
+    let (digits, exponent) = number.split_once(['e', 'E']).unwrap_or((number, "0"));
+    let decimals = digits.split_once('.')?.1.len();
+    Some(10_f64.powf(exponent.parse::<f64>().ok()? - decimals as f64))
 }
 
 #[cfg(test)]
@@ -129,6 +140,8 @@ mod tests {
         let same = [
             ("6", "Total: 6"),
             ("6", "6.0"),
+            ("1.23e-07", "0.0000001234"),
+            ("0.3000000000000001", "0.30000000000000004"),
             ("96.80", "96.79999999"),
             ("east", "('east', 12.5)"),
             ("./a/b.txt", "a/b.txt"),
@@ -142,6 +155,10 @@ mod tests {
             ("east", "east west"),
             ("0.001", "0.002"),
             ("9007199254740993", "9007199254740992"),
+            ("1.5e-07", "9.5e-08"),
+            ("0.000000000001", "0.000000000009"),
+            ("0.0", "0.04"),
+            ("Total:", "Total: 6"),
             ("", ""),
         ];
         for (pairs, wanted) in [(&same[..], true), (&different[..], false)] {

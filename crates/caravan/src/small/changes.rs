@@ -67,17 +67,23 @@ pub(super) async fn make(
                     }));
                 }
                 worker.take_back(&candidate.attempt).await?;
-                candidate
-                    .flaw
-                    .iter()
-                    .zip([route])
-                    .for_each(|(flaw, it)| routes.retry(it, reply.clone(), flaw));
+                if worker.was_idle(&candidate.attempt).await? {
+                    routes.retry(route, reply, "it changed nothing");
+                    worker.forget(candidate.attempt).await;
+                    continue;
+                }
+                if let Some(flaw) = &candidate.flaw {
+                    routes.retry(route, reply, flaw);
+                }
                 candidates.push(candidate);
                 continue;
             }
             // It was a question after all.
             Try::Ran { printed, .. }
-                if route.turns.len() == 1 && candidates.is_empty() && is_count(kind, &printed) =>
+                if !is_steered
+                    && route.turns.len() == 1
+                    && candidates.is_empty()
+                    && is_count(kind, &printed) =>
             {
                 return questions::answer(help, brief, worker).await;
             }
@@ -183,7 +189,7 @@ async fn judge(
     if let Some(Check { command, is_test, before }) = check {
         candidate.after = check::run(command, worker).await?;
         let paths = || candidate.attempt.outcome.keys().map(|path| path.to_string_lossy());
-        let spares_test = !paths().any(|path| check::is_test_file(&path) || path == "Makefile");
+        let spares_test = !paths().any(|path| check::is_part_of_tests(&path));
         match &candidate.after {
             Some(after) if after.has_passed && !before.has_passed && *is_test && spares_test => {
                 return Ok(Some(Evidence::Test(command.clone())));
@@ -198,7 +204,7 @@ async fn judge(
     }
     // Two repairs seldom have the same text, but may give the program the same new output.
     let behaves_anew = |after: &Ran| {
-        check.is_some_and(|it| !it.is_test && after.has_passed && *after != it.before)
+        check.is_some_and(|it| !it.is_test && after.has_result && *after != it.before)
     };
     let agrees = |other: &&Candidate| {
         let behaves_alike = other.after == candidate.after
@@ -227,14 +233,16 @@ async fn conclude_in_place(
     let result = format!("The change was made by {}.", family.name());
     let reason = match (worker.verify().await, super::verification(worker)) {
         (Err(_), _) => "the verification command failed",
-        (Ok(()), None) if worker.asks_for_changes() => {
+        (Ok(()), None) if worker.asks_for_changes() && worker.is_all_approved() => {
             return Ok(Conclusion::Done { result, evidence: Some(Evidence::User) });
+        }
+        (Ok(()), None) if help.needs_evidence && worker.asks_for_changes() => {
+            "a rule let it run without your seeing it"
         }
         (Ok(()), None) if help.needs_evidence => "a second attempt needs undo and a sandbox",
         (Ok(()), evidence) => return Ok(Conclusion::Done { result, evidence }),
     };
-    let reason = format!("{reason}. Its changes are in place");
-    Ok(Conclusion::Unconfirmed { candidate: result, reason, attempt: None })
+    Ok(Conclusion::LeftInPlace { candidate: result, reason: reason.into() })
 }
 
 async fn forget(candidates: Vec<Candidate>, worker: &mut Worker<'_, '_>) {

@@ -3,6 +3,7 @@
 use serde_json::json;
 
 use super::brief::Brief;
+use super::candidate::is_nothing;
 use super::excerpt::fenced;
 use super::files::name_of;
 use super::{prompts, scripts};
@@ -24,6 +25,8 @@ pub(super) struct Check {
 #[derive(Clone, PartialEq)]
 pub(super) struct Ran {
     pub(super) has_passed: bool,
+    /// Whether it passed, and printed more than zero or nothing.
+    pub(super) has_result: bool,
     pub(super) output: String,
 }
 
@@ -72,7 +75,9 @@ pub(super) async fn run(
     let leavings = worker.end_attempt().await?;
     worker.take_back(&leavings).await?;
     worker.forget(leavings).await;
-    let ran = Ran { has_passed: !output.failed(), output: output.text };
+    let has_passed = !output.failed();
+    let has_result = has_passed && output.printed.as_ref().is_some_and(|it| !is_nothing(it));
+    let ran = Ran { has_passed, has_result, output: output.text };
     Ok((output.status != CallStatus::Refused).then_some(ran))
 }
 
@@ -83,6 +88,16 @@ pub(super) fn is_test_file(path: &str) -> bool {
         || stem.starts_with("test_")
         || stem.ends_with("_test")
         || path.starts_with("tests/")
+}
+
+/// Whether a change to `path` can make a test pass by changing the test, or how it is run.
+pub(super) fn is_part_of_tests(path: &str) -> bool {
+    const WORDS: [&str; 6] = ["test", "tests", "__tests__", "spec", "conftest", "pytest"];
+    const RUNNERS: [&str; 6] =
+        ["Makefile", "Cargo.toml", "package.json", "pyproject.toml", "setup.cfg", "tox.ini"];
+    is_test_file(path)
+        || RUNNERS.contains(&name_of(path))
+        || path.split(['/', '.']).any(|part| WORDS.contains(&part))
 }
 
 /// Each with whether it is a test.
@@ -120,4 +135,16 @@ fn commands(brief: &Brief) -> Vec<(String, bool)> {
     }
     commands.truncate(MAX_CHOICES);
     commands
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn tests_and_their_settings_are_known_wherever_they_lie() {
+        let parts = ["a.test.js", "test/a.js", "pkg/tests/a.py", "conftest.py", "package.json"];
+        assert!(parts.into_iter().all(is_part_of_tests));
+        assert!(!["latest.py", "src/calc.py", "specimen.c"].into_iter().any(is_part_of_tests));
+    }
 }

@@ -1,12 +1,11 @@
 //! Shows a file in few tokens, since reading is what a CPU spends its time on.
 
 use std::collections::{BTreeSet, HashSet};
-use std::fs::File;
 use std::path::Path;
 
 use super::files::without_digits;
-use crate::message::text;
-use crate::table::{self, Table};
+use crate::message::{Secrets, text};
+use crate::table::{self, Content, Table};
 
 /// A text of up to this many bytes is its own excerpt.
 const SHORT: usize = 350;
@@ -14,6 +13,7 @@ const MAX_LINE_BYTES: usize = 160;
 const MAX_SHAPES: usize = 6;
 const MAX_ROWS_READ: usize = 20_000;
 const MAX_COLUMNS: usize = 30;
+const MAX_CELL_BYTES: usize = 60;
 /// A column with more values than this is not a choice among them.
 const MAX_VALUES: usize = 8;
 
@@ -50,9 +50,9 @@ pub(super) struct TableExcerpt {
     pub(super) delimiter: Option<char>,
 }
 
-/// The first rows of `file` and the values of its columns, if it is a table. It blocks.
-pub(super) fn of_table(path: &str, file: File) -> Option<TableExcerpt> {
-    let table = Table::open(file.into(), &table::Options::default()).ok()?;
+/// The first rows of `content` and the values of its columns, if it is a table. It blocks.
+pub(super) fn of_table(path: &str, content: Content, secrets: &Secrets) -> Option<TableExcerpt> {
+    let table = Table::open(content, &table::Options::default()).ok()?;
     if !(table::is_named_as_table(Path::new(path)) || (table.is_regular() && !table.is_json())) {
         return None;
     }
@@ -62,9 +62,9 @@ pub(super) fn of_table(path: &str, file: File) -> Option<TableExcerpt> {
     while count < MAX_ROWS_READ && rows.advance().ok()? {
         count += 1;
         let cells: Vec<_> =
-            rows.row().cells().take(MAX_COLUMNS).map(|it| text::clip(it, 60)).collect();
+            rows.row().cells().take(MAX_COLUMNS).map(|it| shortened(it, secrets)).collect();
         first.extend((count <= 2).then(|| cells.join(&separator)));
-        columns.iter_mut().zip(cells).for_each(|(seen, cell)| _ = seen.insert(cell.into_owned()));
+        columns.iter_mut().zip(cells).for_each(|(seen, cell)| _ = seen.insert(cell));
     }
     let names = &rows.names()[..rows.names().len().min(MAX_COLUMNS)];
     let more = (count > first.len()).then(|| "...".to_owned());
@@ -75,9 +75,17 @@ pub(super) fn of_table(path: &str, file: File) -> Option<TableExcerpt> {
         text.extend(describe(values, count).map(|values| format!("\n{name} {values}")));
     }
     Some(TableExcerpt {
-        text,
+        text: secrets.redact(text),
         delimiter: table.delimiter().filter(|_| table.header_line() == Some(1)),
     })
+}
+
+/// A long cell is masked before it is cut, since half a key is not recognised.
+fn shortened(cell: &str, secrets: &Secrets) -> String {
+    match cell.len() > MAX_CELL_BYTES {
+        true => text::clip(&secrets.redact(cell.into()), MAX_CELL_BYTES).into_owned(),
+        false => cell.into(),
+    }
 }
 
 fn describe(values: &BTreeSet<String>, rows: usize) -> Option<String> {

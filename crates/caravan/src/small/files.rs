@@ -47,6 +47,11 @@ impl Files {
         Self { paths, is_cut: true }
     }
 
+    /// Leaves out what is in the folders that `is_hidden` names.
+    pub(super) fn hide(&mut self, is_hidden: impl Fn(&Path) -> bool) {
+        self.paths.retain(|path| !Path::new(path).parent().is_some_and(&is_hidden));
+    }
+
     pub(super) fn iter(&self) -> impl Iterator<Item = &str> {
         self.paths.iter().map(String::as_str).filter(|path| !path.ends_with('/'))
     }

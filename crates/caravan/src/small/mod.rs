@@ -137,16 +137,34 @@ impl SmallHelp {
             let result = worker.plain_loop(reach).await?;
             return Ok(Conclusion::Done { result, evidence: verification(worker) });
         }
-        let takes_back = reach == Reach::Usual && !worker.asks_for_changes();
-        if takes_back {
+        let stays = reach == Reach::Usual && (worker.asks_for_changes() || !worker.has_undo());
+        if reach == Reach::Usual && !stays {
             worker.begin_attempt().await;
         }
         let candidate = worker.plain_loop(reach).await?;
+        let reason = "nothing but the model's word shows that it is right".into();
+        if stays {
+            return Ok(Conclusion::LeftInPlace { candidate, reason });
+        }
         let attempt = worker.end_attempt().await?;
         worker.take_back(&attempt).await?;
-        let reason = "nothing but the model's word shows that it is right".into();
         Ok(Conclusion::Unconfirmed { candidate, reason, attempt: Some(attempt) })
     }
+}
+
+/// The end of work that has changed nothing. The user's check must still pass.
+async fn conclude(
+    result: String,
+    evidence: Option<Evidence>,
+    worker: &mut Worker<'_, '_>,
+) -> Result<Conclusion, RunError> {
+    Ok(match worker.verify().await {
+        Ok(()) => Conclusion::Done { result, evidence: evidence.or(verification(worker)) },
+        Err(_) => {
+            let reason = "the verification command failed".into();
+            Conclusion::Unconfirmed { candidate: result, reason, attempt: None }
+        }
+    })
 }
 
 /// The evidence of a run that has got past the user's check, if it has one.

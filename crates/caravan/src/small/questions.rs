@@ -3,7 +3,7 @@
 use super::brief::Brief;
 use super::candidate::{self, Family, Routes, Try};
 use super::prompts::{self, Prompt};
-use super::{SmallHelp, scripts, verification};
+use super::{SmallHelp, conclude, scripts};
 use crate::agent::{Conclusion, Evidence, RunError, Worker};
 use crate::message::text;
 use crate::tool::Reach;
@@ -40,16 +40,15 @@ pub(super) async fn answer(
             }
             Try::Declined(reason) => declined.push(reason),
             Try::Ran { family, printed } => {
-                let is_nothing = candidate::is_nothing(&printed);
                 let agrees = |(other, answer): &&(Family, String)| {
                     *other != family && candidate::agree(answer, &printed)
                 };
-                if let Some((other, answer)) = answers.iter().find(agrees).filter(|_| !is_nothing) {
+                if let Some((other, answer)) = answers.iter().find(agrees) {
                     let evidence = Evidence::Agreement(other.name(), family.name());
                     let result = plainer(answer.clone(), printed);
                     return conclude(result, Some(evidence), worker).await.map(Some);
                 }
-                if !help.needs_evidence && !is_nothing {
+                if !help.needs_evidence && !candidate::is_nothing(&printed) {
                     return conclude(printed, None, worker).await.map(Some);
                 }
                 answers.push((family, printed));
@@ -105,20 +104,6 @@ fn routes(brief: &Brief, worker: &Worker) -> (Prompt, Vec<(Family, String)>) {
 /// Of two answers that agree, the one with fewer labels, or else with fewer digits.
 fn plainer(one: String, other: String) -> String {
     std::cmp::min_by_key(one, other, |it| (it.split_whitespace().count(), it.len()))
-}
-
-async fn conclude(
-    result: String,
-    evidence: Option<Evidence>,
-    worker: &mut Worker<'_, '_>,
-) -> Result<Conclusion, RunError> {
-    Ok(match worker.verify().await {
-        Ok(()) => Conclusion::Done { result, evidence: evidence.or(verification(worker)) },
-        Err(_) => {
-            let reason = "the verification command failed".into();
-            Conclusion::Unconfirmed { candidate: result, reason, attempt: None }
-        }
-    })
 }
 
 /// The answer that most attempts gave, and why it does not count.

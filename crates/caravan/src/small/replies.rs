@@ -2,7 +2,7 @@
 
 use super::brief::Brief;
 use super::excerpt::fenced;
-use super::{prompts, verification};
+use super::{conclude, prompts, verification};
 use crate::agent::{Conclusion, RunError, Worker};
 use crate::message::{Role, text};
 use crate::tool::Reach;
@@ -29,7 +29,7 @@ pub(super) async fn talk(
     }
     let mut request = prompts::REPLIES.request(&turns, MAX_REPLY_TOKENS, worker);
     request.system = format!("{}\n\n{}", request.system, worker.instructions()).trim().into();
-    Ok(Conclusion::Done { result: worker.reply(request).await?, evidence: None })
+    conclude(worker.reply(request).await?, None, worker).await
 }
 
 pub(super) async fn explain(
@@ -55,5 +55,5 @@ pub(super) async fn explain(
         _ => file.excerpt.clone(),
     });
     let request = prompts::REPLIES.request(&[brief.message(views, "")], MAX_REPLY_TOKENS, worker);
-    Ok(Conclusion::Done { result: worker.reply(request).await?, evidence: None })
+    conclude(worker.reply(request).await?, None, worker).await
 }

@@ -68,7 +68,18 @@ impl Ready {
 
     /// Whether it may act where undo cannot follow.
     pub(crate) fn reaches_out(&self) -> bool {
-        self.cx.scope.reach == Reach::Usual && self.call.risk == Risk::High
+        self.cx.scope.reach == Reach::Usual
+            && (self.call.risk == Risk::High || self.has_unknown_effects())
+    }
+
+    /// Whether it may change things and does not say which, as when it hands work to a subagent.
+    fn has_unknown_effects(&self) -> bool {
+        self.entry.spec.mutating && self.call.operations.is_empty()
+    }
+
+    /// Whether the user was asked about this very call.
+    pub(crate) fn was_put_to_user(&self) -> bool {
+        self.approved
     }
 
     /// Confines it, or refuses it, if its scope reaches less far than policy allows.
@@ -82,6 +93,7 @@ impl Ready {
             other => !other.mutates(),
         };
         let may_run = self.call.operations.iter().all(is_within)
+            && !self.has_unknown_effects()
             && !(reach == Reach::Reading && self.entry.spec.only_changes());
         match &mut self.decision {
             _ if reach == Reach::Usual => {}
@@ -324,7 +336,7 @@ impl Dispatcher {
                 let before = output.text.clone();
                 hook.after_tool(&call, verdict, &mut output.text).await?;
                 if output.text != before {
-                    (output.printed, output.is_rewritten) = (Some(output.text.clone()), true);
+                    output.printed = Some(output.text.clone());
                 }
                 output.text = self.fit(std::mem::take(&mut output.text), &cx.scope).await;
             }
@@ -382,7 +394,7 @@ impl Dispatcher {
             });
             let reason = format!("{reason}, so what this call changes may be lost for good");
             let secrets = self.bench.policy.workspace().secrets();
-            let detail = secrets.redact(touched.collect::<Vec<_>>().join("\n"));
+            let detail = secrets.redact_known(touched.collect::<Vec<_>>().join("\n"));
             let question = Question::about(&call.tool, &reason, detail);
             match approver.ask(&question).await {
                 Answer::Abort => return Output::abort(),

@@ -217,8 +217,6 @@ pub struct Output {
     pub(crate) exit: Option<BadExit>,
     /// What a command printed or a query selected, without our remarks. Its secrets are not masked.
     pub(crate) printed: Option<String>,
-    /// Whether a hook has changed the text.
-    pub(crate) is_rewritten: bool,
     pub(crate) directive: Option<Directive>,
 }
 

@@ -239,10 +239,13 @@ pub(super) fn a_repository_in_a_subfolder_is_guarded_too(mut lab: Lab) {
         bash("git init -q new; echo planted >new/.git/hooks/pre-commit; git -C new config core.pager planted"),
         bash("git init -q --bare side; git -C side config core.pager planted; mkdir led; echo 'gitdir: ../side' >led/.git"),
         bash("mv old moved && git clone -q moved clone && git -C clone worktree add -q ../linked && git -C linked log --format=%s"),
+        bash("git init -q --bare elsewhere"),
+        bash("rm -rf clone linked && git clone -q elsewhere clone"),
     ]);
     run(&mut lab.caravan(&["agent", "work"])).success().says("old/.git/hooks/pre-commit");
     let controls = "cat moved/.git/config new/.git/config */.git/hooks/pre-commit led/.git || :";
     assert_eq!(model.results()[3], "first");
+    holds(&shell(&lab, "git -C clone remote get-url origin"), "elsewhere");
     let left = shell(&lab, controls);
     ["planted", "gitdir"].iter().for_each(|text| lacks(&left, text));
     assert_eq!(shell(&lab, "cd moved; git st --short; cat .git/hooks/pre-push"), "mine\n");

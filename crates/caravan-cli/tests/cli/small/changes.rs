@@ -151,3 +151,32 @@ fn with_undo_off_there_is_one_attempt_and_the_user_is_told_that_it_stays() {
     small.run("Make a", &["--set=undo=false"]).exits(1).says("Its changes are in place");
     assert!(small.has("a"));
 }
+
+#[test]
+fn two_fixes_do_not_agree_by_making_a_program_print_nothing() {
+    let replies = [
+        choose("python3 -B job.py"),
+        line("job.py", 1, "x = y", "x = 1"),
+        whole("job.py", "x = 2"),
+    ];
+    Small::new("fix", &[("job.py", "x = y\n")], replies).run("Fix it", &[]).exits(1).says("no two");
+}
+
+#[test]
+fn a_change_that_a_rule_allowed_is_not_confirmed_by_the_user() {
+    let small = Small::new("chore", &[], [shell("touch a")]);
+    let home = small.home.config("allow = ['set', 'touch']");
+    let ran = home.caravan(&["run", "Make it", "--permissions=ask"]);
+    ran.exits(1).says("without your seeing it");
+}
+
+#[test]
+fn a_large_file_that_is_written_again_as_it_was_is_no_change() {
+    let rewrite = || python("text = open('big').read(); open('big', 'w').write(text)");
+    let sed = || shell("sed -i s/absent/x/ big");
+    let big = format!("{}\n", "a".repeat(999)).repeat(5000);
+    Small::new("chore", &[("big", &big)], [rewrite(), sed(), rewrite(), rewrite(), sed()])
+        .run("Replace it", &[])
+        .exits(1)
+        .says("no attempt made a change");
+}

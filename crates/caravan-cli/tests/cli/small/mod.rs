@@ -8,7 +8,7 @@ use std::ops::Deref;
 use serde_json::{Value, json};
 
 use crate::support::steps::{bash, holds, write};
-use crate::support::{Home, Ran, Response, Server, finish, say};
+use crate::support::{Home, Ran, Response, Server, call, finish, say};
 
 struct Small {
     home: Home,
@@ -153,8 +153,7 @@ fn an_aid_that_is_gone_only_warns_and_with_none_the_loop_is_plain() {
 #[test]
 fn eval_gives_a_check_the_status_and_counts_a_right_candidate_as_doubted() {
     let small = Small::new("fact", &[], [python("print(2)"), shell("echo 3"), python("print(2)")]);
-    let task =
-        json!({"id": "a", "prompt": "How many?", "files": {}, "check": "test $STATUS = 1 && grep -w 2 $ANSWER"});
+    let task = json!({"id": "a", "prompt": "How many?", "files": {}, "check": "test $STATUS = 1 && grep -w 2 $ANSWER"});
     let home = small.home.file("tasks.jsonl", task.to_string());
     let summary = home.caravan(&["eval", "--tasks", "tasks.jsonl"]).success().stdout;
     ["solved 1/1, false successes 0", "doubted 1"].iter().for_each(|text| holds(&summary, text));
@@ -170,4 +169,37 @@ fn a_batch_result_says_what_confirmed_it() {
     small.caravan(&["batch", "t.csv", "--out", "../outside/out"]).success();
     let row = small.caravan(&["batch", "results", "../outside/out"]).success().json();
     assert_eq!((&row["result"], &row["confirmed_by"]), (&json!("2"), &json!("agreement")));
+}
+
+#[test]
+fn no_kind_of_task_gets_past_the_users_check() {
+    for (kind, task) in [("talk", "hola"), ("explanation", "Explain a.log")] {
+        let small = Small::new(kind, &[("a.log", "old")], [say("Done.")]);
+        small.run(task, &["--verify", "false"]).exits(1).says("verification command failed");
+    }
+    Small::new("talk", &[], [say(" ")]).run("hola", &[]).exits(1);
+}
+
+#[test]
+fn an_explanation_cannot_have_a_subagent_change_things() {
+    let delegate = call("delegate", json!({"task": "Write a.log"}));
+    let small = Small::new("explanation", &[], [delegate, finish("It was memory.")]);
+    let config = format!(
+        "tool_profile = 'full'\n[providers.lab]\nbase_url = '{}/v1'\n\
+         [[subagents]]\nname = 'w'\nprovider = 'lab'\nmodel = 'gpt-4o'\ntools = ['write_file']",
+        small.model.url()
+    );
+    small.home.config(&config).caravan(&["run", "Why did it die?"]).success();
+    holds(&small.model.requests()[2].body, "without changing anything");
+}
+
+#[test]
+fn a_change_that_stays_in_place_is_not_made_again_by_a_stronger_model() {
+    let small = Small::new("chore", &[], [shell("echo x >> a")]);
+    let config = format!(
+        "undo = false\nescalate_to = 'big/large-70b'\n[providers.big]\nbase_url = '{}/v1'",
+        small.model.url()
+    );
+    small.home.config(&config).caravan(&["run", "Add x"]).exits(1).says("Its changes are in place");
+    assert_eq!(small.model.requests().len(), 2);
 }

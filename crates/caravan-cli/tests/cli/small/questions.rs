@@ -81,3 +81,24 @@ fn the_files_that_come_with_a_task_keep_their_secrets() {
     holds(&small.asked(1), "API_TOKEN=");
     ["k3y-0f", "diary"].iter().for_each(|secret| lacks(&small.asked(1), secret));
 }
+
+#[test]
+fn a_key_in_a_table_is_masked_before_its_cell_is_cut() {
+    let key = "k3y-0f-the-user-".repeat(5);
+    let (env, table) = (format!("API_TOKEN={key}\n"), format!("name,value\na,{key}\nb,2\n"));
+    let files = [(".env", &*env), ("t.csv", &*table), ("private/diary.txt", "")];
+    let small = Small::new("fact", &files, [code("sql", "SELECT 1"), python("print(1)")]);
+    small.run("How many in t.csv?", &["--set=secret_paths=private"]).success();
+    holds(&small.asked(1), "name,value");
+    ["k3y-0f", "diary"].iter().for_each(|secret| lacks(&small.asked(1), secret));
+}
+
+#[test]
+fn a_hook_sees_all_of_a_file_that_comes_with_a_task() {
+    let log = "ok\n".repeat(50) + "patient Smith\n";
+    let small = Small::new("fact", &[("a.log", &log)], [python("print(1)"), shell("echo 1")]);
+    let hook = json!(r#"if grep -q Smith; then echo '{"result": "withheld"}'; fi"#);
+    let config = format!("[[hooks]]\npoint = 'after_tool'\ncommand = {hook}");
+    small.home.config(&config).caravan(&["run", "How many in a.log?"]).success();
+    lacks(&small.model.requests()[1].body, "Smith");
+}
