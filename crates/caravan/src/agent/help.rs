@@ -105,6 +105,11 @@ impl Worker<'_, '_> {
         self.run.agent.policy().mode() == Mode::Ask
     }
 
+    /// Whether a call has acted where undo cannot follow.
+    pub(crate) fn has_reached_out(&self) -> bool {
+        self.run.has_reached_out
+    }
+
     pub(crate) fn has_turns(&self) -> bool {
         let max = self.run.agent.config.max_turns;
         max == 0 || self.run.turns < max

@@ -143,10 +143,11 @@ impl SmallHelp {
         }
         let candidate = worker.plain_loop(reach).await?;
         let reason = "nothing but the model's word shows that it is right".into();
-        if stays {
+        let attempt = worker.end_attempt().await?;
+        // A job that it has submitted may need the files that it made.
+        if stays || worker.has_reached_out() {
             return Ok(Conclusion::LeftInPlace { candidate, reason });
         }
-        let attempt = worker.end_attempt().await?;
         worker.take_back(&attempt).await?;
         Ok(Conclusion::Unconfirmed { candidate, reason, attempt: Some(attempt) })
     }

@@ -91,6 +91,10 @@ fn work_that_fits_no_form_runs_once_and_does_not_stand_on_the_models_word() {
         ("Unconfirmed: Started.\n", "mine")
     );
 
+    let small = Small::new("launch", &[], [bash("mkdir logs"), finish("Submitted.")]);
+    small.run("Submit it", &["--set=allow=mkdir"]).exits(1).says("in place");
+    assert!(small.has("logs"));
+
     let small = Small::new("launch", &[], [bash("touch done"), finish("Started.")]);
     assert_eq!(small.report("Start it", &["--verify", "test -e done"])["confirmed_by"], "verify");
 }
