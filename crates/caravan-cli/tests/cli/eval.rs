@@ -238,7 +238,13 @@ fn the_check_decides_and_the_report_tells_each_story() {
     let mut times: Vec<u64> = serde_json::from_value(column(&report, "latency_ms")).unwrap();
     times.sort_unstable();
     assert_eq!(report["totals"][0]["median_latency_ms"], times[1]);
-    let fixture = serde_json::from_str(include_str!("../fixtures/eval-report-v1.json")).unwrap();
+    let mut fixture: Value =
+        serde_json::from_str(include_str!("../fixtures/eval-report-v1.json")).unwrap();
+    // The one field that has been added to this version.
+    fixture["totals"][0]["doubted"] = json!(0);
+    for result in fixture["results"].as_array_mut().unwrap() {
+        result["doubted"] = json!(false);
+    }
     assert_eq!((shape(&report), &report["version"]), (shape(&fixture), &fixture["version"]));
     let page = report_text(&home, "md");
     assert!(page.contains("## WRONG: boast") && page.contains("    Answer: All done"), "{page}");
