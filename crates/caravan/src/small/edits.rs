@@ -194,19 +194,14 @@ impl<'b> Editor<'b> {
         if old.is_some_and(|old| old.trim_end() == content.trim_end()) {
             return Ok(None);
         }
-        match shown {
-            _ if self.fixed.iter().any(|it| it == path) => {
-                return Err(format!("{path} is the test"));
-            }
-            Some((_, lines, visible)) if lines.len() == visible.len() => {
-                if content.lines().count() * 2 < lines.len() {
-                    return Err(format!("that is only a part of {path}; give all of it"));
-                }
-            }
-            _ if worker.workspace().root().join(path).symlink_metadata().is_ok() => {
-                return Err(format!("{path} was not shown whole, so it cannot be written anew"));
-            }
-            _ => {}
+        let whole = shown.filter(|(_, lines, visible)| lines.len() == visible.len());
+        if self.fixed.iter().any(|it| it == path) {
+            return Err(format!("{path} is the test"));
+        } else if whole.is_some_and(|(_, lines, _)| content.lines().count() * 2 < lines.len()) {
+            return Err(format!("that is only a part of {path}; give all of it"));
+        } else if whole.is_none() && worker.workspace().root().join(path).symlink_metadata().is_ok()
+        {
+            return Err(format!("{path} was not shown whole, so it cannot be written anew"));
         }
         let end = old.map_or("\n", |old| &old[old.trim_end_matches('\n').len()..]);
         Ok(Some(json!({"path": path, "content": content.trim_end_matches('\n').to_owned() + end})))

@@ -29,8 +29,7 @@ impl Tool for Sed {
 
     fn spec(&self) -> Spec {
         let spec = Spec::new("sed", "Replace every match of a pattern in a file.");
-        let spec = spec.aliases(&["replace", "regex_replace"]).mutating().advanced();
-        spec
+        spec.aliases(&["replace", "regex_replace"]).mutating().advanced()
     }
 
     fn access(&self, args: &Args) -> Access {
